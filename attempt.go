@@ -1,0 +1,245 @@
+package steady
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync/atomic"
+	"time"
+)
+
+// A flight is one attempt that needs more than the caller's own request: a
+// header, a body, a timer or a trace. It lasts until its response body ends.
+type flight struct {
+	req    http.Request
+	cancel context.CancelCauseFunc // nil if nothing but the caller can end it
+	timer  *time.Timer             // for Timeout.Attempt or Total
+	expiry error                   // which of them
+	wire   *wire
+	lease  *lease
+	seat   atomic.Pointer[host] // where it has a place under Limit.Concurrent
+	body   watchedBody
+}
+
+// send makes one attempt.
+func (c *call) send(o *outcome) {
+	var start time.Time
+	if c.t.watched() {
+		start = time.Now()
+	}
+	if c.plain() {
+		c.sent++
+		c.body.handOver()
+		o.resp, o.err = roundTrip(c.t.base(), c.req)
+	} else {
+		o.flight = c.newFlight(false)
+		o.resp, o.err = o.flight.send(c.t.base())
+	}
+	c.resp = firstOf(o.resp, c.resp)
+	if !start.IsZero() {
+		o.took = time.Since(start)
+	}
+}
+
+// plain reports whether the caller's request can go as it is, at no cost.
+func (c *call) plain() bool {
+	t := &c.plan.Timeout
+	return c.sent == 0 && readOnly(c.req.Method) && c.body.source == nil && !c.seated && !c.rerouted &&
+		t.Attempt <= 0 && t.Total <= 0 && t.Idle <= 0 && !c.onceOnly()
+}
+
+// newFlight builds the next request. The copy is shallow, because a deep one
+// would miss the trailers that are set while the body is sent.
+func (c *call) newFlight(racing bool) *flight {
+	var f *flight
+	once := c.onceOnly()
+	if once || !readOnly(c.req.Method) { // where it matters whether the request left
+		both := new(struct {
+			flight
+			wire
+		})
+		f = &both.flight
+		f.wire = &both.wire
+	} else {
+		f = new(flight)
+	}
+
+	ctx := c.ctx
+	if c.sent > 0 {
+		ctx = context.WithValue(ctx, resendsKey{}, c.sent)
+	}
+	c.sent++
+	var limit time.Duration
+	limit, f.expiry = c.attemptLimit()
+	f.body.idle = c.plan.Timeout.Idle
+	if racing || once || f.expiry != nil || f.body.idle > 0 {
+		ctx, f.cancel = context.WithCancelCause(ctx)
+	}
+	if f.wire != nil {
+		if once {
+			f.wire.forbidReplay(f.cancel)
+		}
+		ctx = f.wire.watch(ctx)
+	}
+
+	f.req = *c.req.WithContext(ctx)
+	f.req.Body, f.lease = c.body.take(c.req)
+	if racing {
+		f.req.Header = c.req.Header.Clone()
+	}
+	if c.addKey {
+		f.req.Header = withKey(c.req.Header, c.plan.Idempotency.Header, c.key, &f.wire.key)
+	}
+	// Without GetBody net/http resends no body by itself, and its error says
+	// why it wanted to. Any other base may need GetBody, to sign for example.
+	if _, direct := c.t.base().(*http.Transport); direct && !idempotent(c.req.Method) {
+		f.req.GetBody = nil
+	}
+	if c.rerouted {
+		redirect(&f.req, c.host.key.origin)
+	}
+	if c.seated {
+		c.seated = false
+		f.seat.Store(c.host)
+	}
+	if f.expiry != nil {
+		f.timer = time.AfterFunc(limit, f.expire)
+	}
+	return f
+}
+
+// attemptLimit is the time that an attempt has, and the error for running out.
+func (c *call) attemptLimit() (limit time.Duration, expiry error) {
+	if limit = c.plan.Timeout.Attempt; limit > 0 {
+		expiry = errAttemptTimeout
+	}
+	if !c.total.IsZero() {
+		if left := time.Until(c.total); expiry == nil || left <= limit {
+			return left, errTotalTimeout
+		}
+	}
+	return limit, expiry
+}
+
+func (f *flight) expire() { f.abort(f.expiry) }
+
+// abort ends the flight early. HTTP/1 would wait for a blocked request body.
+func (f *flight) abort(cause error) {
+	f.cancel(cause)
+	if f.lease != nil {
+		f.lease.Close()
+	}
+}
+
+func (f *flight) send(base http.RoundTripper) (resp *http.Response, err error) {
+	handedOver := false
+	defer func() {
+		if !handedOver {
+			f.end()
+		}
+	}()
+	resp, err = roundTrip(base, &f.req)
+	if f.timer != nil && !f.timer.Stop() {
+		if err == nil {
+			resp.Body.Close() // it came too late to be read
+		}
+		return nil, f.expiry
+	}
+	if err != nil {
+		return nil, err
+	}
+	// The body of a 101 is a connection, and NoBody is compared by identity.
+	if resp.Body != http.NoBody && resp.StatusCode != http.StatusSwitchingProtocols &&
+		(f.cancel != nil || f.seat.Load() != nil) {
+		f.body.flight, f.body.body = f, resp.Body
+		resp.Body, handedOver = &f.body, true
+	}
+	return resp, nil
+}
+
+// end releases the flight's context and its place. It may be called again.
+func (f *flight) end() {
+	if f.cancel != nil {
+		f.cancel(nil)
+	}
+	f.vacate()
+}
+
+func (f *flight) vacate() {
+	if f.seat.Load() != nil {
+		if h := f.seat.Swap(nil); h != nil {
+			h.vacate()
+		}
+	}
+}
+
+// roundTrip returns a whole response or an error, whatever base does.
+func roundTrip(base http.RoundTripper, req *http.Request) (*http.Response, error) {
+	resp, err := base.RoundTrip(req)
+	switch {
+	case err != nil:
+		if resp != nil && resp.Body != nil {
+			resp.Body.Close()
+		}
+		return nil, err
+	case resp == nil:
+		return nil, Permanent(errors.New("the base transport returned neither a response nor an error"))
+	}
+	if resp.Body == nil {
+		resp.Body = http.NoBody
+	}
+	if resp.Request == nil {
+		resp.Request = req
+	}
+	return resp, nil
+}
+
+func firstOf(a, b *http.Response) *http.Response {
+	if a != nil {
+		return a
+	}
+	return b
+}
+
+// watchedBody ends its flight at EOF or Close, and enforces Timeout.Idle.
+type watchedBody struct {
+	flight  *flight
+	body    io.ReadCloser
+	idle    time.Duration
+	timer   *time.Timer
+	stalled bool
+	closed  atomic.Bool
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	switch {
+	case b.stalled:
+		return 0, errIdleTimeout
+	case b.timer != nil:
+		b.timer.Reset(b.idle)
+	case b.idle > 0:
+		b.timer = time.AfterFunc(b.idle, b.stall)
+	}
+	n, err := b.body.Read(p)
+	if b.timer != nil && !b.timer.Stop() && err != io.EOF {
+		b.stalled, err = true, errIdleTimeout
+	}
+	if err != nil {
+		b.flight.end()
+	}
+	return n, err
+}
+
+func (b *watchedBody) stall() {
+	b.flight.abort(errIdleTimeout)
+	b.Close()
+}
+
+func (b *watchedBody) Close() error {
+	if b.closed.Swap(true) {
+		return nil
+	}
+	defer b.flight.end()
+	return b.body.Close()
+}

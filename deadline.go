@@ -1,0 +1,70 @@
+package steady
+
+import (
+	"context"
+	"time"
+)
+
+// ended says why the caller no longer wants the call, or nil. The error of a
+// cancelled request varies, and Client.Timeout races req.Cancel against the
+// context, so this asks both and the clock.
+func (c *call) ended() error {
+	if c.ctx.Err() != nil {
+		return contextError(c.ctx)
+	}
+	if cancel := legacyCancel(c); cancel != nil {
+		select {
+		case <-cancel:
+			if deadline, ok := c.ctx.Deadline(); ok && !time.Now().Before(deadline) {
+				return context.DeadlineExceeded
+			}
+			return context.Canceled
+		default:
+		}
+	}
+	return nil
+}
+
+func legacyCancel(c *call) <-chan struct{} {
+	return c.req.Cancel //nolint:staticcheck // Client.Timeout still cancels through it
+}
+
+// deadline is the earlier of the caller's and Timeout.Total's, or zero.
+func (c *call) deadline() time.Time {
+	deadline, _ := c.ctx.Deadline()
+	return earliest(deadline, c.total)
+}
+
+// lastStart is the latest time that is worth waiting until, or zero if there is
+// no deadline. It leaves a tenth of the remaining time for the attempt.
+func (c *call) lastStart(now time.Time) time.Time {
+	deadline := c.deadline()
+	if deadline.IsZero() {
+		return deadline
+	}
+	return deadline.Add(-min(deadline.Sub(now)/10, time.Second))
+}
+
+// inTime reports whether an attempt could start at the given time.
+func (c *call) inTime(now, at time.Time) bool {
+	deadline := c.deadline()
+	return deadline.IsZero() || latest(now, at).Before(deadline)
+}
+
+// sleep waits until the given time (zero is for ever) or until woken. It
+// reports false if the caller gave up.
+func (c *call) sleep(until time.Time, wake <-chan struct{}) bool {
+	var due <-chan time.Time
+	if !until.IsZero() {
+		timer := time.NewTimer(time.Until(until))
+		defer timer.Stop()
+		due = timer.C
+	}
+	select {
+	case <-due:
+	case <-wake:
+	case <-c.ctx.Done():
+	case <-legacyCancel(c):
+	}
+	return c.ended() == nil
+}

@@ -1,0 +1,210 @@
+package steady
+
+import (
+	"crypto/tls"
+	"net/http"
+	"time"
+)
+
+// record tells the host, and whoever watches, how an attempt went.
+func (c *call) record(o *outcome) {
+	h, p := c.host, c.local
+	var route routeKey
+	if o.health == failing && o.resp != nil {
+		route = routeOf(c.req)
+	}
+	now := time.Now()
+
+	h.mu.Lock()
+	h.used = now
+	h.counts.Attempts++
+	switch {
+	case o.health.failed():
+		h.counts.Failures++
+	case o.health == refusing:
+		h.counts.Refusals++
+		if p.Limit.Rate != Off {
+			h.pacer.refuse(now, c.quotaKey(), !c.refused)
+		}
+		c.refused = true
+	case o.health == healthy:
+		if len(h.pacer.gates) > 0 {
+			c.quotaKey()
+		}
+		h.pacer.accept(now, c.quota)
+		if o.stop != "" && p.Retry.Budget != Off {
+			h.budget.earn(now, p.Retry.Budget+c.owed)
+			c.owed = 0
+		}
+	}
+	if o.pause > 0 && o.pause <= c.plan.Retry.MaxRetryAfter && p.Limit.Rate != Off {
+		h.pauses.add(c.quotaKey(), now.Add(o.pause))
+	}
+	was := h.breaker.state
+	if p.Breaker.Failures != Off {
+		h.breaker.record(now, &p.Breaker, c.ticket, o.health, route)
+	}
+	state := h.breaker.state
+	h.unlock()
+
+	c.admitted = false
+	c.maybeSent = c.maybeSent || !o.unsent
+	c.mayHaveRun = c.mayHaveRun || o.mayHaveRun()
+	if c.t.watched() {
+		c.emit(Event{Kind: EventAttempt, Status: o.status(), Err: o.err, Reason: o.cause, Took: o.took})
+		if state != was {
+			c.emit(Event{Kind: EventBreaker, Breaker: state})
+		}
+	}
+}
+
+// decide returns the wait before the next attempt, or why there is none.
+func (c *call) decide(o *outcome) (time.Duration, Reason) {
+	if c.err = o.err; o.stop == answered {
+		return 0, answered
+	}
+	// An earlier response must not hide an error that the caller can mend, nor
+	// say that a request did not run when this attempt may have run it.
+	if o.err != nil && c.resp != nil &&
+		(o.stop != "" && !o.lost || notRun(c.resp.StatusCode) && o.mayHaveRun() && !readOnly(c.req.Method)) {
+		c.dropResponse()
+	}
+	r := &c.plan.Retry
+	switch {
+	case o.stop != "" && (!o.lost || len(c.fallbacks) == 0):
+		return 0, o.stop
+	case c.attempts >= r.Attempts:
+		return 0, reasonAttempts
+	case retriedAbove(c.req):
+		return 0, reasonDelegated
+	case o.mayHaveRun() && !c.repeatable():
+		return 0, reasonUnsafe
+	case !c.body.replayable():
+		return 0, reasonBody
+	}
+	// Adding the backoff to a hint keeps the callers that got it from returning as one.
+	now, wait := time.Now(), o.hint+c.backoff.next(r)
+	c.age()
+	switch {
+	case c.inTime(now, now) && c.failOver(o, now, wait):
+		return 0, ""
+	case o.stop != "":
+		return 0, o.stop
+	case o.hint > r.MaxRetryAfter:
+		return 0, reasonRetryAfter
+	case !c.inTime(now, now.Add(wait)):
+		return 0, reasonDeadline
+	}
+	return wait, c.reserve(o, now)
+}
+
+// reserve asks the host whether a retry has a chance, and pays for it.
+func (c *call) reserve(o *outcome, now time.Time) Reason {
+	elsewhere := c.openElsewhere(now)
+	h, p := c.host, &c.local.Breaker
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if b := &h.breaker; !elsewhere && c.blocked(h, c.local, now) {
+		if _, ok := b.holdsUntil(now, p, c.lastStart(now)); !ok {
+			c.retryAt = b.nextProbe(p)
+			return reasonCircuit
+		}
+	}
+	// A gate already bounds the retries of refusals.
+	if c.local.Retry.Budget == Off || o.health == refusing && h.pacer.paces(c.quotaKey()) {
+		return ""
+	}
+	if !h.budget.take(now) {
+		return reasonBudget
+	}
+	c.owed++
+	return ""
+}
+
+// blocked reports whether h's breaker would stop the call now. It needs h's lock.
+func (c *call) blocked(h *host, p *plan, now time.Time) bool {
+	b := &h.breaker
+	return p.Breaker.Failures != Off && b.state != BreakerClosed &&
+		!b.spares(routeOf(c.req)) && now.Before(b.nextProbe(&p.Breaker))
+}
+
+// wait passes the time until the next attempt. Meanwhile the last response is
+// drained, which frees its connection and keeps it for the caller.
+func (c *call) wait(o *outcome, wait time.Duration) {
+	now := time.Now()
+	var kept *keptBody
+	if o.resp != nil {
+		kept = keep(o.resp)
+	}
+	c.host.mu.Lock()
+	c.host.counts.Retries++
+	c.host.counts.Waited += wait
+	c.host.mu.Unlock()
+	c.emit(Event{Kind: EventRetry, Status: o.status(), Err: o.err, Reason: o.cause, Wait: wait})
+
+	if kept != nil {
+		c.sleep(earliest(now.Add(moment), c.lastStart(now)), kept.done)
+	}
+	if o.flight != nil {
+		o.flight.vacate() // or the call could wait for its own place
+	}
+	c.sleep(now.Add(wait), nil)
+}
+
+// rewind readies the request body for the next attempt, and reports false if it
+// cannot be sent again. A response that is not yet whole has to go now.
+func (c *call) rewind() bool {
+	if c.attempts == 0 {
+		return true
+	}
+	if err := c.body.rewind(c.ctx, c.req); err != nil {
+		c.err = after(err, c.err)
+		return false
+	}
+	if c.resp != nil && !drained(c.resp) {
+		c.dropResponse()
+	}
+	return true
+}
+
+func (c *call) dropResponse() {
+	if c.resp != nil {
+		c.resp.Body.Close()
+		c.resp = nil
+	}
+}
+
+// finish gives the caller the last response, or else an error.
+func (c *call) finish(why Reason) (*http.Response, error) {
+	if why == reasonCanceled {
+		c.dropResponse()
+	}
+	if resp := c.resp; resp != nil {
+		if resp.StatusCode >= 400 && c.final(why) {
+			markFinal(resp, c.req)
+		}
+		if why != answered {
+			c.emit(Event{Kind: EventStop, Status: resp.StatusCode, Err: c.err, Reason: why})
+		}
+		c.resp = nil
+		return resp, nil
+	}
+
+	e := &Error{Attempts: c.sent, MaybeSent: c.maybeSent, RetryAt: c.retryAt, Err: c.err, final: c.final(why)}
+	switch why {
+	case reasonCanceled:
+		if e.Err = c.ended(); c.err != nil && c.err.Error() != e.Err.Error() {
+			e.Err = after(e.Err, c.err)
+		}
+	case reasonCircuit:
+		e.Err = after(ErrCircuitOpen, c.err)
+	case reasonLimit:
+		e.Err = after(ErrRateLimited, c.err)
+	}
+	c.body.abandon()
+	c.emit(Event{Kind: EventStop, Err: e.Err, Reason: why})
+	if _, ok := e.Err.(tls.RecordHeaderError); ok { //nolint:errorlint // http.Client asserts the type, to report ErrSchemeMismatch
+		return nil, e.Err
+	}
+	return nil, e
+}

@@ -1,0 +1,87 @@
+package steady
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Do calls fn until it succeeds, with the backoff of p. It stops at once when
+// ctx ends or fn returns a [Permanent] error, and does not wait into a deadline.
+// It then returns an [*Error] that unwraps to the last failure.
+//
+// An error says when to retry by having a method RetryAfter() time.Duration, or
+// by being an [*Error] with RetryAt set. The backoff is added to that.
+//
+// Of p, these apply: Retry's Attempts, BaseDelay, MaxDelay, Multiplier, Jitter,
+// MaxRetryAfter and Classify (with a nil response, for errors only), and
+// Timeout's Attempt and Total, which end the context that fn gets. The rest is
+// about HTTP or needs a memory of the host, and is ignored: Do has no budget,
+// breaker, limit or hedging. With a timeout set, that context also ends when
+// fn returns.
+func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error)) (T, error) {
+	var zero T
+	if err := p.validate(); err != nil {
+		return zero, fmt.Errorf("steady: Do: %w", err)
+	}
+	p = p.withDefaults()
+	if p.Timeout.Total > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, p.Timeout.Total, errTotalTimeout)
+		defer cancel()
+	}
+	var (
+		failure Error
+		backoff backoff
+	)
+	for ctx.Err() == nil {
+		v, err := try(ctx, p.Timeout.Attempt, fn)
+		if err == nil {
+			return v, nil
+		}
+		now := time.Now()
+		hint := hintIn(err, now)
+		failure = Error{Attempts: failure.Attempts + 1, MaybeSent: true, Err: err}
+		if hint > 0 {
+			failure.RetryAt = now.Add(hint)
+		}
+		if ctx.Err() != nil {
+			break
+		}
+		wait := hint + backoff.next(&p.Retry)
+		deadline, timed := ctx.Deadline()
+		if errors.As(err, new(permanentError)) || p.Retry.Classify != nil && p.Retry.Classify(nil, err) == VerdictStop ||
+			failure.Attempts >= p.Retry.Attempts || hint > p.Retry.MaxRetryAfter || timed && !now.Add(wait).Before(deadline) {
+			return zero, &failure
+		}
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+		}
+	}
+	failure.Err = after(contextError(ctx), failure.Err)
+	return zero, &failure
+}
+
+func try[T any](ctx context.Context, limit time.Duration, fn func(context.Context) (T, error)) (T, error) {
+	if limit <= 0 {
+		return fn(ctx)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, errAttemptTimeout)
+	defer cancel()
+	return fn(ctx)
+}
+
+func hintIn(err error, now time.Time) (hint time.Duration) {
+	var (
+		told interface{ RetryAfter() time.Duration }
+		ours *Error
+	)
+	if errors.As(err, &told) {
+		hint = told.RetryAfter()
+	} else if errors.As(err, &ours) && !ours.RetryAt.IsZero() {
+		hint = ours.RetryAt.Sub(now)
+	}
+	return min(max(hint, 0), forever)
+}

@@ -1,0 +1,144 @@
+package steady
+
+import (
+	"context"
+	"log/slog"
+	"time"
+)
+
+// Event is one step in a call, for [Transport.Observe]. It holds no path,
+// query, header or body. Fields that do not apply to its Kind are zero.
+type Event struct {
+	Kind      EventKind
+	Host      string // the origin, such as "https://api.example.com"
+	Partition string // as in [HostStats]
+	Method    string
+	Attempt   int   // requests that the call has sent so far
+	Status    int   // of the last response, if the last attempt had one
+	Err       error // of the last attempt, or of the call for EventStop
+	Reason    Reason
+	Wait      time.Duration
+	Took      time.Duration // for EventAttempt: the time to the response headers
+	Breaker   BreakerState  // for EventBreaker: the new state
+}
+
+// EventKind says what happened. More kinds may be added.
+type EventKind string
+
+// The kinds of event.
+const (
+	EventAttempt EventKind = "attempt" // a request ended; Reason is set if it failed
+	EventRetry   EventKind = "retry"   // another attempt follows, for Reason, after Wait
+	EventWait    EventKind = "wait"    // the call was held back for Wait, by Reason
+	EventStop    EventKind = "stop"    // the call gave up, for Reason
+	EventBreaker EventKind = "breaker" // the host's breaker moved
+	EventHedge   EventKind = "hedge"   // an extra copy left, after Wait
+	EventResume  EventKind = "resume"  // a download that broke with Err goes on, after Wait
+)
+
+// Reason is a word from a small set, fit for a metric's label. More may be added.
+//
+// An attempt fails for "status", "rate_limit", "network", "timeout",
+// "canceled" or "permanent".
+//
+// A call waits for "circuit_open", "pacing", "quota" or "limit".
+//
+// A call stops for:
+//   - "attempts" or "budget": they are used up;
+//   - "deadline" or "retry_after": the next attempt would come too late;
+//   - "unsafe": the request may have run, and has no key to resend it under;
+//   - "body": the request body cannot be sent again;
+//   - "circuit_open", "pacing" or "limit": it was not admitted;
+//   - "canceled": the caller's context ended;
+//   - "permanent": another attempt would not help;
+//   - "server": the server said not to retry;
+//   - "delegated": an SDK above, or a Transport below, does the retrying.
+type Reason string
+
+const (
+	reasonStatus    Reason = "status"
+	reasonRateLimit Reason = "rate_limit"
+	reasonNetwork   Reason = "network"
+	reasonTimeout   Reason = "timeout"
+	reasonCanceled  Reason = "canceled"
+	reasonPermanent Reason = "permanent"
+
+	reasonCircuit Reason = "circuit_open"
+	reasonPacing  Reason = "pacing"
+	reasonQuota   Reason = "quota"
+	reasonLimit   Reason = "limit"
+
+	reasonAttempts   Reason = "attempts"
+	reasonBudget     Reason = "budget"
+	reasonDeadline   Reason = "deadline"
+	reasonRetryAfter Reason = "retry_after"
+	reasonUnsafe     Reason = "unsafe"
+	reasonBody       Reason = "body"
+	reasonServer     Reason = "server"
+	reasonDelegated  Reason = "delegated"
+
+	// answered is no failure at all: the response is the caller's.
+	answered Reason = "answered"
+)
+
+// Resends returns how many requests the call sent before the one that has ctx
+// as its context. It is for a Base that traces each attempt.
+func Resends(ctx context.Context) int {
+	n, _ := ctx.Value(resendsKey{}).(int)
+	return n
+}
+
+type resendsKey struct{}
+
+func (t *Transport) watched() bool { return t.Observe != nil || t.Logger != nil }
+
+// emit must not run under a lock.
+func (c *call) emit(e Event) {
+	if !c.t.watched() {
+		return
+	}
+	e.Method, e.Attempt = methodOf(c.req), c.sent
+	if c.host != nil {
+		e.Host, e.Partition = c.host.name, c.host.label
+	}
+	if c.t.Observe != nil {
+		c.t.Observe(c.ctx, e)
+	}
+	if l := c.t.Logger; l != nil && l.Enabled(c.ctx, e.level()) {
+		l.LogAttrs(c.ctx, e.level(), "steady: "+string(e.Kind), e.attrs()...)
+	}
+}
+
+// level keeps what happens to every call in an outage out of ordinary logs.
+func (e *Event) level() slog.Level {
+	switch {
+	case e.Kind == EventAttempt, e.Kind == EventWait, e.Kind == EventHedge,
+		e.Kind == EventStop && (e.Attempt == 0 || e.Reason == reasonCanceled):
+		return slog.LevelDebug
+	case e.Kind == EventStop, e.Kind == EventBreaker && e.Breaker == BreakerOpen:
+		return slog.LevelWarn
+	}
+	return slog.LevelInfo
+}
+
+func (e *Event) attrs() []slog.Attr {
+	attrs := []slog.Attr{slog.String("host", e.Host)}
+	add := func(applies bool, a slog.Attr) {
+		if applies {
+			attrs = append(attrs, a)
+		}
+	}
+	moved := e.Kind == EventBreaker
+	add(e.Partition != "", slog.String("partition", e.Partition))
+	add(moved, slog.String("state", e.Breaker.String()))
+	add(!moved, slog.String("method", e.Method))
+	add(!moved, slog.Int("attempt", e.Attempt))
+	add(e.Status != 0, slog.Int("status", e.Status))
+	add(e.Reason != "", slog.String("reason", string(e.Reason)))
+	add(e.Wait != 0, slog.Duration("wait", e.Wait))
+	add(e.Took != 0, slog.Duration("took", e.Took))
+	if e.Err != nil {
+		attrs = append(attrs, slog.String("error", e.Err.Error()))
+	}
+	return attrs
+}

@@ -1,0 +1,152 @@
+package steady
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+)
+
+var errDowngrade = errors.New("Fallbacks go from https to http, which would send credentials in the clear: want https origins") //nolint:staticcheck // a field's name
+
+func parseFallbacks(list []string) ([]origin, error) {
+	var origins []origin
+	for _, s := range list {
+		u, err := url.Parse(s)
+		if err != nil || u.Scheme != "http" && u.Scheme != "https" || !isHostName(canonicalName(u.Hostname())) ||
+			u.Port() != "" && !isPort(u.Port()) || u.User != nil || u.Path != "" && u.Path != "/" || u.RawQuery != "" || u.Fragment != "" {
+			return nil, allow(false, "Fallbacks entry", fmt.Sprintf("%q", hideSecrets(s)),
+				`an origin with no user, path or query, such as "https://eu.example.com"`)
+		}
+		if len(origins) > 0 && origins[len(origins)-1].scheme == "https" && u.Scheme == "http" {
+			return nil, errDowngrade
+		}
+		origins = append(origins, originOf(u))
+	}
+	return origins, nil
+}
+
+func downgrades(scheme string, fallbacks []origin) bool {
+	return scheme == "https" && slices.ContainsFunc(fallbacks, func(o origin) bool { return o.scheme == "http" })
+}
+
+// findFallbacks fails a call that could be downgraded at once, so that the
+// mistake does not wait for an outage to show.
+func (c *call) findFallbacks() error {
+	if c.fallbacks = c.plan.fallbacks; len(c.fallbacks) == 0 {
+		return nil
+	}
+	// The context follows a redirect, but its fallbacks are not the new host's.
+	if c.req.Response != nil && c.override != nil {
+		c.fallbacks = c.host.planIn(c.config).fallbacks
+	}
+	if downgrades(c.req.URL.Scheme, c.fallbacks) {
+		return fmt.Errorf("host %q: %w", c.host.key.host(), errDowngrade)
+	}
+	return nil
+}
+
+// A detour is a call's way through its origins: its own, then the fallbacks.
+type detour struct {
+	stops []stop
+	at    int // where the call is
+	from  int // where it looks first for its next attempt
+}
+
+type stop struct {
+	host      *host
+	plan      *plan
+	notBefore time.Time // zero until it has failed this call
+}
+
+func (c *call) startDetour() *detour {
+	if c.detour == nil {
+		d := &detour{stops: []stop{{host: c.host, plan: c.plan}}}
+		for _, o := range c.fallbacks {
+			h := c.t.hosts.get(hostKey{o, c.host.key.partition}, c.req)
+			s := stop{host: h, plan: c.plan}
+			if own := h.planIn(c.config); own != c.config.fallthru {
+				s.plan = c.override.apply(own)
+			}
+			if !slices.ContainsFunc(d.stops, func(s stop) bool { return s.host == h }) {
+				d.stops = append(d.stops, s)
+			}
+		}
+		c.detour = d
+	}
+	return c.detour
+}
+
+// chooseOrigin moves the call to the first origin whose breaker admits it. If
+// none does, it goes to the first that it may wait for.
+func (c *call) chooseOrigin() {
+	if len(c.fallbacks) == 0 {
+		return
+	}
+	d, now := c.startDetour(), time.Now()
+	waitAt := -1
+	for n := range d.stops {
+		i := (d.from + n) % len(d.stops)
+		if now.Before(d.stops[i].notBefore) {
+			continue
+		}
+		if waitAt < 0 {
+			waitAt = i
+		}
+		c.moveTo(i)
+		c.host.mu.Lock()
+		admitted := c.tryBreaker(now)
+		c.host.unlock()
+		if admitted {
+			return
+		}
+	}
+	c.moveTo(max(waitAt, 0))
+}
+
+func (c *call) moveTo(i int) {
+	d := c.detour
+	if d.at != i {
+		c.owed = 0 // one host's success does not repay another
+	}
+	d.at, c.host, c.local, c.rerouted = i, d.stops[i].host, d.stops[i].plan, i > 0
+}
+
+// failOver rests the origin that has failed for wait, and reports whether an
+// untried one can take the call at once.
+func (c *call) failOver(o *outcome, now time.Time, wait time.Duration) bool {
+	if len(c.fallbacks) == 0 {
+		return false
+	}
+	d := c.startDetour()
+	if d.from = d.at; !o.health.failed() && !o.lost {
+		return false // the origin works: a rate limit is not to be dodged
+	}
+	if o.lost {
+		wait = forever
+	}
+	d.stops[d.at].notBefore, d.from = now.Add(wait), d.at+1
+	return slices.ContainsFunc(d.stops, func(s stop) bool { return s.notBefore.IsZero() && c.open(s, now) })
+}
+
+// openElsewhere reports whether another origin could take the call's next attempt.
+func (c *call) openElsewhere(now time.Time) bool {
+	return c.detour != nil && slices.ContainsFunc(c.detour.stops, func(s stop) bool {
+		return s.host != c.host && c.open(s, now)
+	})
+}
+
+func (c *call) open(s stop, now time.Time) bool {
+	s.host.mu.Lock()
+	defer s.host.mu.Unlock()
+	return !c.blocked(s.host, s.plan, now)
+}
+
+// redirect points a copy of a request at another origin.
+func redirect(req *http.Request, to origin) {
+	u := *req.URL
+	u.Scheme, u.Host = to.scheme, to.host()
+	req.URL, req.Host = &u, ""
+}

@@ -1,0 +1,144 @@
+package steady
+
+import (
+	"bytes"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// hints is all that is read from servers' headers. To learn another, add a row.
+// Names are in net/http's canonical form.
+var hints = struct {
+	waits    []waitHint
+	quotas   []quotaHint
+	verdicts []verdictHint
+}{
+	waits: []waitHint{ // the first that parses counts
+		{"Retry-After-Ms", parseMillis},
+		{"X-Ms-Retry-After-Ms", parseMillis},
+		{"X-Amz-Retry-After", parseMillis},
+		{"Grpc-Retry-Pushback-Ms", parseMillis},
+		{"Retry-After", parseRetryAfter},
+	},
+	quotas: []quotaHint{ // the last to reset counts
+		{"Ratelimit-Remaining", []string{"Ratelimit-Reset", "Ratelimit-Resettime"}},
+		{"X-Ratelimit-Remaining", []string{"X-Ratelimit-Reset-After", "X-Ratelimit-Reset"}},
+		{"X-Rate-Limit-Remaining", []string{"X-Rate-Limit-Reset"}},
+		{"X-Ratelimit-Remaining-Requests", []string{"X-Ratelimit-Reset-Requests"}},
+		{"X-Ratelimit-Remaining-Tokens", []string{"X-Ratelimit-Reset-Tokens"}},
+		{"X-Ratelimit-Remaining-Project-Tokens", []string{"X-Ratelimit-Reset-Project-Tokens"}},
+		{"Anthropic-Ratelimit-Requests-Remaining", []string{"Anthropic-Ratelimit-Requests-Reset"}},
+		{"Anthropic-Ratelimit-Tokens-Remaining", []string{"Anthropic-Ratelimit-Tokens-Reset"}},
+		{"Anthropic-Ratelimit-Input-Tokens-Remaining", []string{"Anthropic-Ratelimit-Input-Tokens-Reset"}},
+		{"Anthropic-Ratelimit-Output-Tokens-Remaining", []string{"Anthropic-Ratelimit-Output-Tokens-Reset"}},
+	},
+	verdicts: []verdictHint{ // the first that matches counts
+		{"X-Should-Retry", is("false"), VerdictStop},
+		{"Stripe-Should-Retry", is("false"), VerdictStop},
+		{"Upstash-Nonretryable-Error", is("true"), VerdictStop},
+		{"X-Envoy-Overloaded", func(string) bool { return true }, VerdictStop},
+		{"Grpc-Retry-Pushback-Ms", notNumber, VerdictStop}, // gRPC's way to say no
+		{"X-Should-Retry", is("true"), VerdictRetry},
+		{"Stripe-Should-Retry", is("true"), VerdictRetry},
+		{"Transient-Error", is("true"), VerdictRetry},
+		{"Idempotent-Replayed", is("true"), VerdictStop}, // a stored failure: it would come again
+	},
+}
+
+// A waitHint says how long to wait before a retry.
+type waitHint struct {
+	header string
+	parse  func(value string, h http.Header) (time.Duration, bool)
+}
+
+// A quotaHint says what is left of a quota, and when it resets. Most servers
+// send both on every response, so a reset matters only when nothing is left.
+type quotaHint struct {
+	remaining string
+	resets    []string // the first that parses counts
+}
+
+// A verdictHint says whether to retry.
+type verdictHint struct {
+	header  string
+	matches func(value string) bool
+	verdict Verdict
+}
+
+func is(want string) func(string) bool {
+	return func(v string) bool { return strings.EqualFold(strings.TrimSpace(v), want) }
+}
+
+func notNumber(v string) bool {
+	_, ok := parseNumber(v)
+	return !ok
+}
+
+// retryAfter is the wait that h asks for, and whether it asks at all.
+func retryAfter(h http.Header) (wait time.Duration, told bool) {
+	for _, hint := range hints.waits {
+		for _, v := range h[hint.header] {
+			if d, ok := hint.parse(v, h); ok {
+				wait, told = max(wait, d), true
+			}
+		}
+		if wait > 0 {
+			break
+		}
+	}
+	return wait, told
+}
+
+// quotaReset is the time until the quotas that h shows as spent have reset.
+func quotaReset(h http.Header) (wait time.Duration) {
+	for _, field := range h["Ratelimit"] {
+		wait = max(wait, parseRateLimit(field))
+	}
+	for _, quota := range hints.quotas {
+		if !isZero(first(h, quota.remaining)) {
+			continue
+		}
+		for _, name := range quota.resets {
+			if d, ok := parseReset(first(h, name), h); ok {
+				wait = max(wait, d)
+				break
+			}
+		}
+	}
+	if age, _ := parseNumber(first(h, "Age")); age > 0 { // from a cache: no news of our quota
+		return 0
+	}
+	return wait
+}
+
+func serverVerdict(h http.Header) Verdict {
+	for _, hint := range hints.verdicts {
+		if v := h[hint.header]; len(v) > 0 && hint.matches(v[0]) {
+			return hint.verdict
+		}
+	}
+	return VerdictDefault
+}
+
+// secondaryLimitWait is the least that GitHub's documentation asks for.
+const secondaryLimitWait = time.Minute
+
+// secondaryLimit reports whether a 403 with no hint is one of GitHub's secondary
+// rate limits, which only its body tells from a lack of permission.
+func secondaryLimit(resp *http.Response) bool {
+	if resp.Body == nil || !strings.Contains(first(resp.Header, "Content-Type"), "json") &&
+		first(resp.Header, "X-Ratelimit-Remaining") == "" {
+		return false
+	}
+	kept := keep(resp)
+	if kept == nil {
+		return false
+	}
+	select {
+	case <-kept.done:
+	case <-time.After(moment):
+	}
+	body, whole := kept.whole()
+	return whole && (bytes.Contains(body, []byte(`secondary-rate-limits"`)) || bytes.Contains(body, []byte(`#abuse-rate-limits"`)))
+}

@@ -1,0 +1,199 @@
+package steady
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-cleanhttp"
+)
+
+// Transport is a resilient [http.RoundTripper]. The zero value is ready to use.
+// Set its fields before the first call, and share it: what it learns of each
+// host protects all its callers. It runs nothing in the background.
+type Transport struct {
+	// Base sends each attempt. If nil, the Transport makes a pooled one of its own.
+	Base http.RoundTripper
+
+	// Logger gets a record of each [Event]. If nil, nothing is logged.
+	Logger *slog.Logger
+
+	// Observe gets each [Event], on the goroutine of the call and under no lock.
+	Observe func(context.Context, Event)
+
+	config  atomic.Pointer[config]
+	hosts   hostTable
+	order   atomic.Uint64 // numbers the calls that have to wait
+	ownOnce sync.Once
+	own     *http.Transport
+}
+
+// NewClient returns a client on a new [Transport] with the default policy.
+func NewClient() *http.Client { return &http.Client{Transport: &Transport{}} }
+
+// RoundTrip makes a call: one attempt or several. When they end it returns the
+// server's last response, whatever its status, or an [*Error] if there is none.
+// It never changes req, and always closes its body.
+func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	c := call{t: t, req: req, ctx: req.Context()}
+	defer c.release()
+	if c.err = c.prepare(); c.err != nil {
+		return c.finish(reasonPermanent)
+	}
+	resp, err := c.run()
+	if err == nil {
+		c.makeResumable(resp)
+	}
+	return resp, err
+}
+
+// run is the life of a call: admit, send, classify, record, decide, wait.
+func (c *call) run() (*http.Response, error) {
+	for {
+		if why := c.admit(); why != "" {
+			return c.finish(why)
+		}
+		if !c.rewind() {
+			return c.finish(reasonBody)
+		}
+		var o outcome
+		c.attempts++
+		if c.hedges() {
+			c.race(&o)
+		} else {
+			c.send(&o)
+			c.classify(&o)
+			c.record(&o)
+		}
+		wait, why := c.decide(&o)
+		if why != "" {
+			return c.finish(why)
+		}
+		c.wait(&o, wait)
+	}
+}
+
+// call is the state of one RoundTrip. It must stay on the stack: nothing that
+// outlives a step may point to it.
+type call struct {
+	t        *Transport
+	req      *http.Request
+	ctx      context.Context
+	config   *config
+	override *override
+	plan     *plan
+	total    time.Time // when Timeout.Total ends
+	key      string    // the idempotency key that makes it safe to resend
+	addKey   bool
+	body     upload
+
+	// Where the next attempt goes, and its leave to go.
+	host      *host
+	local     *plan    // for that host's Breaker and Limit
+	fallbacks []origin // where else it may go
+	detour    *detour  // nil until the call's own origin is in trouble
+	rerouted  bool     // host is not the origin in req
+	ticket    ticket
+	admitted  bool // the breaker awaits a result for ticket
+	seated    bool // it has a place under Limit.Concurrent
+	news      news
+
+	// What has happened so far.
+	attempts, sent int // sent counts hedges too
+	maybeSent      bool
+	mayHaveRun     bool
+	refused        bool
+	owed           float64 // retries taken from host's budget
+	backoff        backoff
+	resp           *http.Response // the last, until it is the caller's
+	err            error          // of the last attempt
+	retryAt        time.Time
+
+	order uint64   // see age
+	quota routeKey // see quotaKey
+}
+
+// prepare finds the call's host, policy and key.
+func (c *call) prepare() error {
+	if c.req.URL == nil {
+		return errors.New("the request has no URL")
+	}
+	if c.override = overrideIn(c.ctx); c.override != nil && c.override.err != nil {
+		return c.override.err
+	}
+	if c.config = c.t.config.Load(); c.config == nil {
+		c.config = unconfigured
+	}
+	key := hostKey{origin: originOf(c.req.URL)}
+	if c.config.partition != nil {
+		key.partition = c.config.partition(c.req)
+	}
+	c.host = c.t.hosts.get(key, c.req)
+	c.plan = c.override.apply(c.host.planIn(c.config))
+	c.local = c.plan
+	c.startClock()
+	c.chooseKey()
+	c.body.inspect(c.req, &c.plan.Retry)
+	return c.findFallbacks()
+}
+
+func (c *call) startClock() {
+	if d := c.plan.Timeout.Total; d > 0 {
+		c.total = time.Now().Add(d)
+	}
+}
+
+// age is the call's place in a line. It is taken when the call first meets
+// trouble, so that retries go before newer calls.
+func (c *call) age() uint64 {
+	if c.order == 0 {
+		c.order = c.t.order.Add(1)
+	}
+	return c.order
+}
+
+func (c *call) quotaKey() routeKey {
+	if c.quota == 0 {
+		c.quota = quotaKeyOf(c.req)
+	}
+	return c.quota
+}
+
+// release gives back all that the call still holds, even if a callback panics.
+func (c *call) release() {
+	c.body.release(c.req)
+	c.dropResponse()
+	if c.seated {
+		c.host.vacate()
+	}
+	if c.admitted && c.ticket.probe() {
+		c.host.mu.Lock()
+		defer c.host.unlock()
+		c.host.breaker.record(time.Now(), &c.local.Breaker, c.ticket, unknown, 0)
+	}
+}
+
+// CloseIdleConnections closes those of Base, if it has such a method.
+func (t *Transport) CloseIdleConnections() {
+	if base, ok := t.base().(interface{ CloseIdleConnections() }); ok {
+		base.CloseIdleConnections()
+	}
+}
+
+func (t *Transport) base() http.RoundTripper {
+	if t.Base != nil {
+		return t.Base
+	}
+	t.ownOnce.Do(func() {
+		t.own = cleanhttp.DefaultPooledTransport()
+		// With fewer idle connections than callers, most requests would dial.
+		t.own.MaxIdleConns, t.own.MaxIdleConnsPerHost = 1024, 256
+		// A dead HTTP/2 connection stays in the pool, and gets every retry, until a ping fails.
+		t.own.HTTP2 = &http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 10 * time.Second}
+	})
+	return t.own
+}

@@ -1,0 +1,112 @@
+package steady
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+)
+
+// validate returns the first fault in p, naming the field and what it allows.
+func (p Policy) validate() error {
+	r, b := p.Retry, p.Breaker
+	_, badFallbacks := parseFallbacks(p.Fallbacks)
+	return cmp.Or(
+		positiveOrOff("Retry.Attempts", r.Attempts),
+		positiveOrOff("Retry.BaseDelay", r.BaseDelay),
+		positiveOrOff("Retry.MaxDelay", r.MaxDelay),
+		allow(r.MaxDelay <= 0 || r.MaxDelay >= r.BaseDelay,
+			"Retry.MaxDelay", r.MaxDelay, "at least BaseDelay ("+r.BaseDelay.String()+"), or Off"),
+		allow(r.Multiplier == 0 || r.Multiplier >= 1 && finite(r.Multiplier),
+			"Retry.Multiplier", r.Multiplier, "a number of at least 1"),
+		allow(r.Jitter >= 0 && r.Jitter <= NoJitter,
+			"Retry.Jitter", r.Jitter, "FullJitter, EqualJitter, DecorrelatedJitter or NoJitter"),
+		allow(!slices.ContainsFunc(r.Statuses, func(s int) bool { return s < 200 || s > 599 }),
+			"Retry.Statuses", r.Statuses, "statuses from 200 to 599"),
+		positiveOrOff("Retry.MaxRetryAfter", r.MaxRetryAfter),
+		positiveOrOff("Retry.Budget", r.Budget),
+		positiveOrOff("Retry.BufferBytes", r.BufferBytes),
+		positiveOrOff("Retry.SpoolBytes", r.SpoolBytes),
+		positiveOrOff("Retry.Resumes", r.Resumes),
+		positiveOrOff("Timeout.Attempt", p.Timeout.Attempt),
+		positiveOrOff("Timeout.Total", p.Timeout.Total),
+		positiveOrOff("Timeout.Idle", p.Timeout.Idle),
+		positiveOrOff("Breaker.Failures", b.Failures),
+		positive("Breaker.Cooldown", b.Cooldown),
+		positiveOrOff("Breaker.MaxCooldown", b.MaxCooldown),
+		allow(b.MaxCooldown <= 0 || b.MaxCooldown >= b.Cooldown,
+			"Breaker.MaxCooldown", b.MaxCooldown, "at least Cooldown ("+b.Cooldown.String()+"), or Off"),
+		positiveOrOff("Breaker.Hold", b.Hold),
+		allow(p.Idempotency.Mode >= 0 && p.Idempotency.Mode <= NoKey,
+			"Idempotency.Mode", p.Idempotency.Mode, "InjectKey, CallerKey or NoKey"),
+		allow(p.Idempotency.Header == "" || isToken(p.Idempotency.Header),
+			"Idempotency.Header", fmt.Sprintf("%q", p.Idempotency.Header), `a header name, such as "Idempotency-Key"`),
+		positiveOrOff("Limit.Rate", p.Limit.Rate),
+		positive("Limit.Burst", p.Limit.Burst),
+		positiveOrOff("Limit.Concurrent", p.Limit.Concurrent),
+		positiveOrOff("Hedge.Max", p.Hedge.Max),
+		positive("Hedge.Delay", p.Hedge.Delay),
+		badFallbacks,
+	)
+}
+
+type number interface {
+	int | int64 | float64 | time.Duration
+}
+
+func positiveOrOff[T number](field string, v T) error {
+	return allow(v == Off || v >= 0 && finite(float64(v)), field, v, "a positive value, or Off")
+}
+
+func positive[T number](field string, v T) error {
+	if v == Off {
+		return allow(false, field, "Off", "a positive value")
+	}
+	return allow(v >= 0, field, v, "a positive value")
+}
+
+func allow[T any](ok bool, field string, v T, want string) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf("%s is %v: want %s", field, v, want)
+}
+
+func finite(f float64) bool { return !math.IsInf(f, 0) }
+
+// isToken reports whether s may be a method or a header name (RFC 9110 §5.6.2).
+func isToken(s string) bool {
+	return s != "" && !strings.ContainsFunc(s, func(r rune) bool {
+		return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
+	})
+}
+
+// malformed reports whether net/http would refuse to send req. Its errors for
+// that have no type, so the request is asked instead.
+func malformed(req *http.Request) bool {
+	u := req.URL
+	return u.Scheme != "http" && u.Scheme != "https" || u.Host == "" ||
+		req.Method != "" && !isToken(req.Method) ||
+		strings.ContainsFunc(u.RequestURI(), isControl) ||
+		req.Header == nil || badHeader(req.Header) || badHeader(req.Trailer) ||
+		req.Body == nil && req.ContentLength != 0
+}
+
+func badHeader(h http.Header) bool {
+	for name, values := range h {
+		if !isToken(name) {
+			return true
+		}
+		for _, v := range values {
+			if strings.ContainsFunc(v, func(r rune) bool { return isControl(r) && r != '\t' }) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func isControl(r rune) bool { return r < ' ' || r == 0x7f }
