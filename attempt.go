@@ -16,7 +16,9 @@ type flight struct {
 	cancel context.CancelCauseFunc // nil if nothing but the caller can end it
 	timer  *time.Timer             // for Timeout.Attempt or Total
 	expiry error                   // which of them
-	wire   *wire
+	wire   *wire                   // nil if the request may be repeated
+	key    [1]string               // backs the idempotency header
+	sealed bool                    // net/http cannot resend it
 	lease  *lease
 	seat   atomic.Pointer[host] // where it has a place under Limit.Concurrent
 	body   watchedBody
@@ -45,26 +47,14 @@ func (c *call) send(o *outcome) {
 // plain reports whether the caller's request can go as it is, at no cost.
 func (c *call) plain() bool {
 	t := &c.plan.Timeout
-	return c.sent == 0 && readOnly(c.req.Method) && c.body.source == nil && !c.seated && !c.rerouted &&
+	return c.sent == 0 && idempotent(c.req.Method) && c.body.source == nil && !c.seated && !c.rerouted &&
 		t.Attempt <= 0 && t.Total <= 0 && t.Idle <= 0 && !c.onceOnly()
 }
 
 // newFlight builds the next request. The copy is shallow, because a deep one
 // would miss the trailers that are set while the body is sent.
 func (c *call) newFlight(racing bool) *flight {
-	var f *flight
-	once := c.onceOnly()
-	if once || !readOnly(c.req.Method) { // where it matters whether the request left
-		both := new(struct {
-			flight
-			wire
-		})
-		f = &both.flight
-		f.wire = &both.wire
-	} else {
-		f = new(flight)
-	}
-
+	f, once := new(flight), c.onceOnly()
 	ctx := c.ctx
 	if c.sent > 0 {
 		ctx = context.WithValue(ctx, resendsKey{}, c.sent)
@@ -76,10 +66,8 @@ func (c *call) newFlight(racing bool) *flight {
 	if racing || once || f.expiry != nil || f.body.idle > 0 {
 		ctx, f.cancel = context.WithCancelCause(ctx)
 	}
-	if f.wire != nil {
-		if once {
-			f.wire.forbidReplay(f.cancel)
-		}
+	if once {
+		f.wire = &wire{cancel: f.cancel}
 		ctx = f.wire.watch(ctx)
 	}
 
@@ -89,15 +77,15 @@ func (c *call) newFlight(racing bool) *flight {
 		f.req.Header = c.req.Header.Clone()
 	}
 	if c.addKey {
-		f.req.Header = withKey(c.req.Header, c.plan.Idempotency.Header, c.key, &f.wire.key)
+		f.req.Header = withKey(c.req.Header, c.plan.Idempotency.Header, c.key, &f.key)
 	}
 	// Without GetBody net/http resends no body by itself, and its error says
 	// why it wanted to. Any other base may need GetBody, to sign for example.
 	if _, direct := c.t.base().(*http.Transport); direct && !idempotent(c.req.Method) {
-		f.req.GetBody = nil
+		f.req.GetBody, f.sealed = nil, hasBody(c.req)
 	}
 	if c.rerouted {
-		redirect(&f.req, c.host.key.origin)
+		redirect(&f.req, c.host.origin)
 	}
 	if c.seated {
 		c.seated = false

@@ -26,6 +26,7 @@ func (s BreakerState) String() string {
 }
 
 const (
+	runMemory     = 16 // successes, over which meanRun is taken
 	firstCooldown = 100 * time.Millisecond
 	earlyAfter    = 20              // calls that must meet an open breaker before one probes early
 	probeSilence  = 2 * time.Second // after which a probe no longer stands in the way of another
@@ -114,9 +115,11 @@ func (b *breaker) record(now time.Time, p *Breaker, t ticket, h health, route ro
 		}
 	case t.probe():
 		b.close()
-	case h == healthy && (b.run > 0 || b.meanRun > 0.01):
-		b.meanRun += (float64(b.run) - b.meanRun) / 16
-		b.run = 0
+	case h == healthy:
+		b.meanRun += (float64(b.run) - b.meanRun) / runMemory
+		if b.run = 0; b.meanRun < 0.001 {
+			b.meanRun = 0 // subnormal numbers are slow
+		}
 	}
 }
 

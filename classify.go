@@ -73,8 +73,9 @@ func (c *call) blame(o *outcome) bool {
 		if f.wire.stoppedReplay() {
 			o.err = errReplayStopped
 		}
-		// Only on the caller's direct base is it sure that no replay came before.
-		o.unsent = o.unsent || f.req.GetBody == nil && unprocessed(o.err)
+	}
+	if f != nil && f.sealed { // so the error is that of its only try
+		o.unsent = o.unsent || unconnected(o.err) || unprocessed(o.err)
 	}
 	if err := c.ended(); err != nil {
 		o.err, o.cause, o.stop = err, reasonCanceled, reasonCanceled

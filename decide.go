@@ -6,58 +6,6 @@ import (
 	"time"
 )
 
-// record tells the host, and whoever watches, how an attempt went.
-func (c *call) record(o *outcome) {
-	h, p := c.host, c.local
-	var route routeKey
-	if o.health == failing && o.resp != nil {
-		route = routeOf(c.req)
-	}
-	now := time.Now()
-
-	h.mu.Lock()
-	h.used = now
-	h.counts.Attempts++
-	switch {
-	case o.health.failed():
-		h.counts.Failures++
-	case o.health == refusing:
-		h.counts.Refusals++
-		if p.Limit.Rate != Off {
-			h.pacer.refuse(now, c.quotaKey(), !c.refused)
-		}
-		c.refused = true
-	case o.health == healthy:
-		if len(h.pacer.gates) > 0 {
-			c.quotaKey()
-		}
-		h.pacer.accept(now, c.quota)
-		if o.stop != "" && p.Retry.Budget != Off {
-			h.budget.earn(now, p.Retry.Budget+c.owed)
-			c.owed = 0
-		}
-	}
-	if o.pause > 0 && o.pause <= c.plan.Retry.MaxRetryAfter && p.Limit.Rate != Off {
-		h.pauses.add(c.quotaKey(), now.Add(o.pause))
-	}
-	was := h.breaker.state
-	if p.Breaker.Failures != Off {
-		h.breaker.record(now, &p.Breaker, c.ticket, o.health, route)
-	}
-	state := h.breaker.state
-	h.unlock()
-
-	c.admitted = false
-	c.maybeSent = c.maybeSent || !o.unsent
-	c.mayHaveRun = c.mayHaveRun || o.mayHaveRun()
-	if c.t.watched() {
-		c.emit(Event{Kind: EventAttempt, Status: o.status(), Err: o.err, Reason: o.cause, Took: o.took})
-		if state != was {
-			c.emit(Event{Kind: EventBreaker, Breaker: state})
-		}
-	}
-}
-
 // decide returns the wait before the next attempt, or why there is none.
 func (c *call) decide(o *outcome) (time.Duration, Reason) {
 	if c.err = o.err; o.stop == answered {

@@ -43,7 +43,7 @@ func (c *call) findFallbacks() error {
 		c.fallbacks = c.host.planIn(c.config).fallbacks
 	}
 	if downgrades(c.req.URL.Scheme, c.fallbacks) {
-		return fmt.Errorf("host %q: %w", c.host.key.host(), errDowngrade)
+		return fmt.Errorf("host %q: %w", c.host.key.host, errDowngrade)
 	}
 	return nil
 }
@@ -65,7 +65,7 @@ func (c *call) startDetour() *detour {
 	if c.detour == nil {
 		d := &detour{stops: []stop{{host: c.host, plan: c.plan}}}
 		for _, o := range c.fallbacks {
-			h := c.t.hosts.get(hostKey{o, c.host.key.partition}, c.req)
+			h := c.t.hosts.get(hostKey{o.scheme, o.host(), c.host.key.partition}, c.req)
 			s := stop{host: h, plan: c.plan}
 			if own := h.planIn(c.config); own != c.config.fallthru {
 				s.plan = c.override.apply(own)

@@ -2,7 +2,6 @@ package steady
 
 import (
 	"cmp"
-	"fmt"
 	"hash/maphash"
 	"iter"
 	"net/http"
@@ -18,144 +17,133 @@ const (
 	evictBatch = maxHosts / 16 // so that a crawler pays for a scan only now and then
 )
 
-type hostKey struct {
-	origin
-	partition string
-}
+// hostKey has a URL's Scheme and Host.
+type hostKey struct{ scheme, host, partition string }
 
-// host is the state of one origin and partition.
-type host struct {
-	key         hostKey
-	name, label string // the origin and the partition, as they may be shown
-
-	binding atomic.Pointer[binding]
-
-	// calm is the breaker's generation plus one while a call has nothing to
-	// wait for, and otherwise 0. It lets a healthy call in without the lock.
-	calm atomic.Uint64
-
-	mu      sync.Mutex
-	used    time.Time
-	counts  HostStats
-	breaker breaker
-	budget  budget
-	pacer   pacer
-	pauses  pauses
-	limiter limiter
-	hedger  *hedger
-}
-
-// A binding remembers a host's plan under one config.
-type binding struct {
-	config *config
-	plan   *plan
-}
-
-func (h *host) planIn(c *config) *plan {
-	b := h.binding.Load()
-	if b == nil || b.config != c {
-		b = &binding{c, c.planFor(h.key.origin)}
-		h.binding.Store(b)
-		if b.plan.Breaker.Failures == Off { // nothing else would close it now
-			h.mu.Lock()
-			h.breaker.close()
-			h.unlock()
-		}
+// canonical drops what does not tell hosts apart: case, a trailing dot and a default port.
+func (k hostKey) canonical() hostKey {
+	k.host = strings.TrimSuffix(k.host, ":")
+	if rest, ok := strings.CutSuffix(k.host, defaultPort(k.scheme)); ok && strings.HasSuffix(rest, ":") {
+		k.host = rest[:len(rest)-1]
 	}
-	return b.plan
+	k.host = strings.Replace(canonicalName(k.host), ".:", ":", 1)
+	return k
 }
 
-// unlock releases mu after a change that may have ended or begun the calm.
-func (h *host) unlock() {
-	var calm uint64
-	if h.breaker.state == BreakerClosed && len(h.pacer.gates) == 0 && len(h.pauses.until) == 0 {
-		calm = h.breaker.generation + 1
+func (k hostKey) hash() uint64 {
+	hash := maphash.String(hashSeed, k.host)
+	if k.partition != "" {
+		hash = hash*31 + maphash.String(hashSeed, k.partition)
 	}
-	if h.calm.Load() != calm {
-		h.calm.Store(calm)
-	}
-	h.mu.Unlock()
+	return hash
 }
 
-// hostTable finds a host without a lock, and holds at most maxHosts.
+// hostTable holds at most maxHosts, and finds one without a lock. A sync.Map
+// would cost a healthy call as much as all the rest.
 type hostTable struct {
-	hosts sync.Map // hostKey to *host
-	mu    sync.Mutex
+	slots atomic.Pointer[slots]
+	mu    sync.Mutex // for changes
 	size  int
 }
 
+// slots is a hash table with linear probing, at most half full. Hosts are only
+// ever added to it: to grow or to evict, the table makes a new one.
+type slots []atomic.Pointer[host]
+
+// find returns the slot that has key, or else the empty one where it belongs.
+func (s slots) find(key hostKey) (*atomic.Pointer[host], *host) {
+	for i := key.hash(); ; i++ {
+		slot := &s[i&uint64(len(s)-1)]
+		if h := slot.Load(); h == nil || h.key == key {
+			return slot, h
+		}
+	}
+}
+
+func (t *hostTable) lookup(key hostKey) (h *host) {
+	if s := t.slots.Load(); s != nil {
+		_, h = s.find(key)
+	}
+	return h
+}
+
 func (t *hostTable) get(key hostKey, req *http.Request) *host {
-	if h, ok := t.hosts.Load(key); ok {
-		return h.(*host)
+	if h := t.lookup(key); h != nil { // most URLs are canonical as they are
+		return h
+	}
+	key = key.canonical()
+	if h := t.lookup(key); h != nil {
+		return h
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if h, ok := t.hosts.Load(key); ok {
-		return h.(*host)
+	if h := t.lookup(key); h != nil {
+		return h
 	}
-	if t.size == maxHosts {
-		t.evict()
+	if s := t.slots.Load(); s == nil || 2*t.size == len(*s) || t.size == maxHosts {
+		t.rebuild()
 	}
-	// The key's strings may be slices of a long URL.
-	o := origin{strings.Clone(key.scheme), strings.Clone(key.name), strings.Clone(key.port)}
-	h := &host{key: hostKey{o, strings.Clone(key.partition)}, name: o.String(), used: time.Now()}
-	h.label = partitionLabel(h.key.partition, req)
-	h.calm.Store(1)
-	t.hosts.Store(h.key, h)
+	h := newHost(key, req)
+	slot, _ := t.slots.Load().find(key)
+	slot.Store(h)
 	t.size++
 	return h
 }
 
 func (t *hostTable) all() iter.Seq[*host] {
 	return func(yield func(*host) bool) {
-		t.hosts.Range(func(_, h any) bool { return yield(h.(*host)) })
+		s := t.slots.Load()
+		for i := 0; s != nil && i < len(*s); i++ {
+			if h := (*s)[i].Load(); h != nil && !yield(h) {
+				return
+			}
+		}
 	}
 }
 
-// evict drops the hosts whose state matters least: idle before busy, healthy
-// before open, and then the longest unused.
-func (t *hostTable) evict() {
+// rebuild makes room for more hosts.
+func (t *hostTable) rebuild() {
+	hosts := slices.AppendSeq(make([]*host, 0, t.size), t.all())
+	if len(hosts) == maxHosts {
+		sortByWorth(hosts)
+		hosts = hosts[evictBatch:]
+	}
+	size := 8
+	for size <= 2*len(hosts) {
+		size *= 2
+	}
+	s := make(slots, size)
+	for _, h := range hosts {
+		slot, _ := s.find(h.key)
+		slot.Store(h)
+	}
+	t.slots.Store(&s)
+	t.size = len(hosts)
+}
+
+// sortByWorth puts first the hosts whose state matters least: idle before busy,
+// healthy before open, and then the longest unused.
+func sortByWorth(hosts []*host) {
 	type candidate struct {
 		host  *host
 		worth int
-		used  time.Time
+		idle  time.Duration
 	}
-	all := make([]candidate, 0, t.size)
-	for h := range t.all() {
+	all, now := make([]candidate, len(hosts)), time.Now()
+	for i, h := range hosts {
 		h.mu.Lock()
-		c := candidate{h, 0, h.used}
+		all[i] = candidate{h, 0, now.Sub(h.used)}
 		if h.counts.Waiting > 0 || h.limiter.inFlight > 0 {
-			c.worth = 2
+			all[i].worth = 2
 		} else if h.breaker.state != BreakerClosed {
-			c.worth = 1
+			all[i].worth = 1
 		}
 		h.mu.Unlock()
-		all = append(all, c)
 	}
 	slices.SortFunc(all, func(a, b candidate) int {
-		return cmp.Or(cmp.Compare(a.worth, b.worth), a.used.Compare(b.used))
+		return cmp.Or(cmp.Compare(a.worth, b.worth), cmp.Compare(b.idle, a.idle))
 	})
-	for _, c := range all[:evictBatch] {
-		t.hosts.Delete(c.host.key)
+	for i, c := range all {
+		hosts[i] = c.host
 	}
-	t.size -= evictBatch
-}
-
-// partitionLabel hides a partition that is a secret, as when the user splits a
-// host by API key.
-func partitionLabel(partition string, req *http.Request) string {
-	if partition == "" {
-		return ""
-	}
-	overlaps := func(s string) bool {
-		return s != "" && (strings.Contains(s, partition) || len(s) >= 8 && strings.Contains(partition, s))
-	}
-	secrets := slices.Collect(credentials(req))
-	for _, values := range req.URL.Query() {
-		secrets = append(secrets, values...)
-	}
-	if overlaps(req.URL.RawQuery) || slices.ContainsFunc(secrets, overlaps) {
-		return fmt.Sprintf("#%08x", uint32(maphash.String(hashSeed, partition)))
-	}
-	return partition
 }

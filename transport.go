@@ -128,7 +128,7 @@ func (c *call) prepare() error {
 	if c.config = c.t.config.Load(); c.config == nil {
 		c.config = unconfigured
 	}
-	key := hostKey{origin: originOf(c.req.URL)}
+	key := hostKey{scheme: c.req.URL.Scheme, host: c.req.URL.Host}
 	if c.config.partition != nil {
 		key.partition = c.config.partition(c.req)
 	}

@@ -1,0 +1,103 @@
+package steady
+
+import (
+	"fmt"
+	"hash/maphash"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// host is the state of one origin and partition.
+type host struct {
+	key         hostKey
+	origin      origin
+	name, label string // the origin and the partition, as they may be shown
+
+	binding atomic.Pointer[binding]
+
+	// calm is the breaker's generation plus one while a call has nothing to
+	// wait for, and otherwise 0. It lets a healthy call in without the lock.
+	calm atomic.Uint64
+
+	_     [64]byte // calls on other cores only read the fields above
+	tally tally
+
+	mu      sync.Mutex
+	used    time.Time
+	counts  HostStats
+	breaker breaker
+	budget  budget
+	pacer   pacer
+	pauses  pauses
+	limiter limiter
+	hedger  *hedger
+}
+
+func newHost(key hostKey, req *http.Request) *host {
+	// The key's strings may be slices of a long URL.
+	key = hostKey{strings.Clone(key.scheme), strings.Clone(key.host), strings.Clone(key.partition)}
+	h := &host{key: key, origin: originOf(&url.URL{Scheme: key.scheme, Host: key.host}), used: time.Now()}
+	h.name, h.label = h.origin.String(), partitionLabel(key.partition, req)
+	h.calm.Store(1)
+	return h
+}
+
+// A binding remembers a host's plan under one config.
+type binding struct {
+	config *config
+	plan   *plan
+}
+
+func (h *host) planIn(c *config) *plan {
+	b := h.binding.Load()
+	if b == nil || b.config != c {
+		b = &binding{c, c.planFor(h.origin)}
+		h.binding.Store(b)
+		if b.plan.Breaker.Failures == Off { // nothing else would close it now
+			h.mu.Lock()
+			h.breaker.close()
+			h.unlock()
+		}
+	}
+	return b.plan
+}
+
+func (h *host) isCalm() bool {
+	return h.breaker.state == BreakerClosed && len(h.pacer.gates) == 0 && len(h.pauses.until) == 0
+}
+
+// unlock releases mu after a change that may have ended or begun the calm.
+func (h *host) unlock() {
+	var calm uint64
+	if h.isCalm() {
+		calm = h.breaker.generation + 1
+	}
+	if h.calm.Load() != calm {
+		h.calm.Store(calm)
+	}
+	h.mu.Unlock()
+}
+
+// partitionLabel hides a partition that is a secret, as when the user splits a
+// host by API key.
+func partitionLabel(partition string, req *http.Request) string {
+	if partition == "" {
+		return ""
+	}
+	overlaps := func(s string) bool {
+		return s != "" && (strings.Contains(s, partition) || len(s) >= 8 && strings.Contains(partition, s))
+	}
+	secrets := slices.Collect(credentials(req))
+	for _, values := range req.URL.Query() {
+		secrets = append(secrets, values...)
+	}
+	if overlaps(req.URL.RawQuery) || slices.ContainsFunc(secrets, overlaps) {
+		return fmt.Sprintf("#%08x", uint32(maphash.String(hashSeed, partition)))
+	}
+	return partition
+}

@@ -1,0 +1,67 @@
+package steady
+
+import "time"
+
+// record tells the host, and whoever watches, how an attempt went.
+func (c *call) record(o *outcome) {
+	var was, state BreakerState
+	routine := o.health == healthy && o.stop == answered && o.pause == 0 && c.owed == 0 && !c.ticket.probe()
+	if !routine || !c.host.tally.add() {
+		was, state = c.recordInFull(o)
+	}
+	c.admitted = false
+	c.maybeSent = c.maybeSent || !o.unsent
+	c.mayHaveRun = c.mayHaveRun || o.mayHaveRun()
+	if c.t.watched() {
+		c.emit(Event{Kind: EventAttempt, Status: o.status(), Err: o.err, Reason: o.cause, Took: o.took})
+		if state != was {
+			c.emit(Event{Kind: EventBreaker, Breaker: state})
+		}
+	}
+}
+
+// recordInFull returns the breaker's state before and after.
+func (c *call) recordInFull(o *outcome) (was, state BreakerState) {
+	h, p := c.host, c.local
+	h.mu.Lock()
+	defer h.unlock()
+	booked, now := h.book(), time.Now()
+	gap := now.Sub(h.used)
+	h.used = now
+	h.counts.Attempts++
+
+	var route routeKey
+	switch {
+	case o.health.failed():
+		h.counts.Failures++
+		if o.health == failing && o.resp != nil {
+			route = routeOf(c.req)
+		}
+	case o.health == refusing:
+		h.counts.Refusals++
+		if p.Limit.Rate != Off {
+			h.pacer.refuse(now, c.quotaKey(), !c.refused)
+		}
+		c.refused = true
+	case o.health == healthy:
+		if len(h.pacer.gates) > 0 {
+			c.quotaKey()
+		}
+		h.pacer.accept(now, c.quota)
+		if o.stop != "" && p.Retry.Budget != Off {
+			h.budget.earn(now, p.Retry.Budget+c.owed)
+			c.owed = 0
+		}
+	}
+	if o.pause > 0 && o.pause <= c.plan.Retry.MaxRetryAfter && p.Limit.Rate != Off {
+		h.pauses.add(c.quotaKey(), now.Add(o.pause))
+	}
+	was = h.breaker.state
+	if p.Breaker.Failures != Off {
+		h.breaker.record(now, &p.Breaker, c.ticket, o.health, route)
+	}
+	if o.health == healthy {
+		h.grant(booked, gap, p.Retry.Budget)
+	}
+	return was, h.breaker.state
+}
