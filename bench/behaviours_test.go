@@ -1,0 +1,77 @@
+package bench
+
+import (
+	"net/http"
+	"time"
+)
+
+const sec = time.Second
+
+var (
+	unavailable = reply{status: http.StatusServiceUnavailable}
+	tooMany     = reply{status: http.StatusTooManyRequests, retryAfter: "1"}
+)
+
+// flaky gives the bad reply to a share of the attempts, each by its own chance.
+func flaky(share float64, bad reply) *server {
+	return newServer(func(a attempt) reply {
+		if a.chance(share) {
+			return bad
+		}
+		return reply{}
+	})
+}
+
+// down answers 503 in [from, to) and counts the attempts it turns away.
+func down(from, to time.Duration, hits *int) *server {
+	return newServer(func(a attempt) reply {
+		if a.at >= from && a.at < to {
+			*hits++
+			return unavailable
+		}
+		return reply{}
+	})
+}
+
+// limited gives the refusal to what is not admitted, and counts it.
+func limited(admit func(time.Duration) bool, refusal reply, refused *int) *server {
+	return newServer(func(a attempt) reply {
+		if admit(a.at) {
+			return reply{}
+		}
+		*refused++
+		return refusal
+	})
+}
+
+func tokenBucket(rate float64) func(time.Duration) bool {
+	tokens, last := rate, time.Duration(0)
+	return func(at time.Duration) bool {
+		tokens, last = min(rate, tokens+(at-last).Seconds()*rate), at
+		if tokens < 1 {
+			return false
+		}
+		tokens--
+		return true
+	}
+}
+
+func fixedWindow(rate float64) func(time.Duration) bool {
+	used := map[time.Duration]float64{}
+	return func(at time.Duration) bool {
+		used[at/sec]++
+		return used[at/sec] <= rate
+	}
+}
+
+const capacity = 250.0 // requests a second, of a healthy fifo
+
+// fifo is one worker and an unbounded queue. An attempt's place is booked on
+// arrival and is not given back when the client leaves.
+type fifo struct{ free, worst time.Duration }
+
+func (q *fifo) serve(a attempt, rate float64) reply {
+	q.free = max(q.free, a.at) + time.Duration(float64(sec)/rate)
+	q.worst = max(q.worst, q.free-a.at)
+	return reply{after: q.free - a.at}
+}

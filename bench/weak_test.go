@@ -1,0 +1,274 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/steady/steady"
+)
+
+// A remedy is a setting of steady that is meant to avoid a weak spot.
+type remedy = steady.Config
+
+func policy(p steady.Policy) remedy { return remedy{Default: p} }
+
+var (
+	noPacing  = policy(steady.Policy{Limit: steady.Limit{Rate: steady.Off}})
+	noHold    = policy(steady.Policy{Breaker: steady.Breaker{Hold: steady.Off}})
+	noRetries = policy(steady.Policy{Retry: steady.Retry{Attempts: 1}})
+	byPath    = remedy{Partition: func(r *http.Request) string { return r.URL.Path }}
+)
+
+// weakSpot runs f for bare, go-retryablehttp and steady under set, and for
+// steady with the remedy.
+func weakSpot(t *testing.T, measure string, set setting, fix remedy, f func(*cell)) {
+	var entries []entry
+	for _, sub := range selected(t) {
+		if sub.Name == bare.Name || sub.Name == retryable.Name || sub.Name == ours.Name {
+			entries = append(entries, entry{sub, set})
+		}
+	}
+	if wanted(ours) {
+		set.name, set.Steady = "remedy", fix
+		entries = append(entries, entry{ours, set})
+	}
+	simulateEach(t, measure, entries, f)
+}
+
+// outcome puts what callers and the server saw.
+func (c *cell) outcome(prefix string, srv *server, cs calls) {
+	c.Put(prefix+"ok_pct", cs.okPct())
+	c.Put(prefix+"attempts", ratio(srv.attempts, len(cs)))
+	c.Put(prefix+"p50_ms", cs.latency(0.5))
+	c.Put(prefix+"p99_ms", cs.latency(0.99))
+}
+
+// minute puts the outcome of a minute at 200 calls a second.
+func (c *cell) minute(prefix string, srv *server) {
+	c.outcome(prefix, srv, openLoop(200, 60*sec, get(c.client(srv))))
+}
+
+func TestWeakOverDemand(t *testing.T) {
+	fix := policy(steady.Policy{Retry: steady.Retry{Attempts: 1}, Limit: steady.Limit{Rate: steady.Off}})
+	weakSpot(t, "overdemand", defaults, fix, func(c *cell) {
+		c.minute("", limited(tokenBucket(100), tooMany, new(int)))
+	})
+}
+
+func TestWeakRandom429(t *testing.T) {
+	weakSpot(t, "random429", defaults, noPacing, func(c *cell) {
+		c.minute("40pct/", flaky(0.4, tooMany))
+		c.minute("40pct-no-hint/", flaky(0.4, reply{status: http.StatusTooManyRequests}))
+	})
+}
+
+// One tenant, named in a header, makes 60% of the calls and is allowed 50 a second.
+func TestWeakHiddenLimit(t *testing.T) {
+	tenant := func(r *http.Request) string { return r.Header.Get("X-Tenant") }
+	weakSpot(t, "hiddenlimit", defaults, remedy{Partition: tenant}, func(c *cell) {
+		big := func(id int) bool { return draw(drawRoute, id, 0) < 0.6 }
+		admit := tokenBucket(50)
+		srv := newServer(func(a attempt) reply {
+			if tenant(a.req) == "big" && !admit(a.at) {
+				return tooMany
+			}
+			return reply{}
+		})
+		rt := c.client(srv)
+		cs := openLoop(200, 60*sec, func(ctx context.Context, id int) bool {
+			r := newCall(ctx, id, http.MethodGet, simURL, nil)
+			if big(id) {
+				r.Header.Set("X-Tenant", "big")
+			}
+			return send(rt, r)
+		})
+		others := cs.where(func(id int, _ call) bool { return !big(id) })
+		c.Put("others_ok_pct", others.okPct())
+		c.Put("others_p99_ms", others.latency(0.99))
+		c.Put("attempts", ratio(srv.attempts, len(cs)))
+	})
+}
+
+// Routes that always fail take 98% of the calls for 10 s, or a tenth of them
+// throughout while the rest of the host is flaky.
+func TestWeakFailingRoute(t *testing.T) {
+	weakSpot(t, "failingroute", defaults, byPath, func(c *cell) {
+		for _, k := range []struct {
+			name         string
+			paths        []string
+			share, flaky float64
+			from, to     time.Duration
+		}{
+			{"one/", []string{"/bad"}, 0.98, 0, 10 * sec, 20 * sec},
+			{"two/", []string{"/bad", "/worse"}, 0.98, 0, 10 * sec, 20 * sec},
+			{"tenth/", []string{"/bad"}, 0.1, 0.05, 0, 30 * sec},
+		} {
+			hits := 0
+			srv := newServer(func(a attempt) reply {
+				switch {
+				case a.req.URL.Path != "/ok":
+					hits++
+					return reply{status: http.StatusInternalServerError}
+				case a.chance(k.flaky):
+					return unavailable
+				}
+				return reply{}
+			})
+			bad := func(id int, at time.Duration) bool {
+				return at >= k.from && at < k.to && draw(drawRoute, id, 0) < k.share
+			}
+			rt := c.client(srv)
+			cs := openLoop(200, 30*sec, func(ctx context.Context, id int) bool {
+				url := simURL
+				if bad(id, time.Since(srv.start)) {
+					url = "http://a.test" + k.paths[id%len(k.paths)]
+				}
+				return send(rt, newCall(ctx, id, http.MethodGet, url, nil))
+			})
+			healthy := cs.where(func(id int, c call) bool { return !bad(id, c.at) })
+			c.Put(k.name+"healthy_ok_pct", healthy.okPct())
+			c.Put(k.name+"healthy_p99_ms", healthy.latency(0.99))
+			c.Put(k.name+"bad_attempts", ratio(hits, len(cs)-len(healthy)))
+		}
+	})
+}
+
+// A server at 80% load refuses connections for 3 s.
+func TestWeakRestart(t *testing.T) {
+	const from, to = 10 * sec, 13 * sec
+	weakSpot(t, "restart", defaults.withTimeout("defaults", sec), noHold, func(c *cell) {
+		for _, clients := range []int{1, 20} {
+			var q fifo
+			srv := newServer(func(a attempt) reply {
+				if a.at >= from && a.at < to {
+					return reply{err: errRefused, after: time.Millisecond}
+				}
+				return q.serve(a, capacity)
+			})
+			cs := openLoop(0.8*capacity, 140*sec, c.fleet(srv, clients))
+			p := fmt.Sprintf("%d-clients/", clients)
+			c.Put(p+"goodput_pct", cs.okPct())
+			c.Put(p+"recover_s", cs.recovery(to))
+			c.Put(p+"peak_queue_s", q.worst.Seconds())
+		}
+	})
+}
+
+// Demand is 10% over capacity, and the excess gets a 503.
+func TestWeakShedding(t *testing.T) {
+	weakSpot(t, "shedding", defaults, noRetries, func(c *cell) {
+		c.minute("", limited(tokenBucket(200/1.1), unavailable, new(int)))
+	})
+}
+
+func TestWeakMostlyFailing(t *testing.T) {
+	fix := policy(steady.Policy{Retry: steady.Retry{Budget: steady.Off}, Breaker: steady.Breaker{Failures: steady.Off}})
+	weakSpot(t, "mostlyfailing", defaults, fix, func(c *cell) {
+		c.minute("70pct/", flaky(0.7, unavailable))
+		c.minute("90pct/", flaky(0.9, unavailable))
+		c.minute("50pct-hint-2s/", flaky(0.5, reply{status: http.StatusServiceUnavailable, retryAfter: "2"}))
+	})
+}
+
+// A 3 s blip every minute, at one call a second.
+func TestWeakQuietBlip(t *testing.T) {
+	during := func(at time.Duration) bool { return at%time.Minute >= 57*sec }
+	weakSpot(t, "quietblip", defaults, policy(steady.Policy{Retry: steady.Retry{Attempts: 10}}), func(c *cell) {
+		srv := newServer(func(a attempt) reply {
+			if during(a.at) {
+				return unavailable
+			}
+			return reply{}
+		})
+		cs := openLoop(1, 100*time.Minute, get(c.client(srv))).where(func(_ int, c call) bool { return during(c.at) })
+		c.Put("ok_pct", cs.okPct())
+		c.Put("p99_ms", cs.latency(0.99))
+	})
+}
+
+func TestWeakHighLimit(t *testing.T) {
+	weakSpot(t, "highlimit", defaults, policy(steady.Policy{Limit: steady.Limit{Rate: 500}}), func(c *cell) {
+		b := batch{workers: 200, jobs: 10_000}
+		rateLimit(c, "bucket/", tokenBucket, 500, b)
+		rateLimit(c, "window/", fixedWindow, 500, b)
+	})
+}
+
+// The line for the limit is longer than calls may wait.
+func TestWeakLongLine(t *testing.T) {
+	weakSpot(t, "longline", defaults, policy(steady.Policy{Limit: steady.Limit{Rate: 25}}), func(c *cell) {
+		rateLimit(c, "", tokenBucket, 25, batch{workers: 200, jobs: 1000, deadline: callDeadline, redo: true})
+	})
+}
+
+func TestWeakLowLimit(t *testing.T) {
+	weakSpot(t, "lowlimit", defaults, policy(steady.Policy{Limit: steady.Limit{Rate: 2}}), func(c *cell) {
+		rateLimit(c, "", tokenBucket, 2, batch{workers: 200, jobs: 300, redo: true})
+	})
+}
+
+// Each client sees too little of the overload to learn of it soon.
+func TestWeakManyClients(t *testing.T) {
+	fix := policy(steady.Policy{Breaker: steady.Breaker{Failures: 1, Cooldown: 5 * sec}})
+	weakSpot(t, "manyclients", defaults.withTimeout("defaults", sec), fix, func(c *cell) {
+		overload(c, "100-clients/", 100)
+		overload(c, "500-clients/", 500)
+	})
+}
+
+// A host whose calls take 30 s is out for a minute: it answers 503 at once, or
+// hangs until the attempt times out.
+func TestWeakSlowHost(t *testing.T) {
+	const from, to = 60 * sec, 120 * sec
+	fix := policy(steady.Policy{Breaker: steady.Breaker{Failures: steady.Off}})
+	weakSpot(t, "slowhost", defaults.withTimeout("defaults", 40*sec), fix, func(c *cell) {
+		for _, k := range []struct {
+			name string
+			bad  reply
+		}{{"503/", unavailable}, {"hang/", reply{after: time.Hour}}} {
+			srv := newServer(func(a attempt) reply {
+				if a.at >= from && a.at < to {
+					return k.bad
+				}
+				return reply{after: 30 * sec}
+			})
+			cs := openLoopWithin(120*sec, 10, 300*sec, get(c.client(srv)))
+			c.Put(k.name+"recover_s", cs.recovery(to))
+			c.Put(k.name+"failed_after", float64(cs.started(to, time.Hour).failed()))
+			c.Put(k.name+"ok_pct", cs.okPct())
+		}
+	})
+}
+
+// The calls in the first 5 s of a long outage all fail. How soon are they told?
+func TestWeakSlowFailure(t *testing.T) {
+	weakSpot(t, "slowfailure", defaults, noHold, func(c *cell) {
+		cs := openLoop(200, 15*sec, get(c.client(down(10*sec, time.Hour, new(int)))))
+		var ms []float64
+		for _, call := range cs.started(10*sec, time.Hour) {
+			ms = append(ms, call.took.Seconds()*1000)
+		}
+		c.Put("p50_ms", median(ms))
+		c.Put("max_ms", quantile(ms, 1))
+	})
+}
+
+// A host hangs for 30 s, and only the callers' deadlines end the attempts.
+func TestWeakHang(t *testing.T) {
+	const from, to = 10 * sec, 40 * sec
+	weakSpot(t, "hang", defaults, policy(steady.Policy{Timeout: steady.Timeout{Attempt: sec}}), func(c *cell) {
+		hits := 0
+		cs := openLoop(200, 70*sec, get(c.client(newServer(func(a attempt) reply {
+			if a.at >= from && a.at < to {
+				hits++
+				return reply{after: time.Hour}
+			}
+			return reply{}
+		}))))
+		c.Put("attempts", ratio(hits, len(cs.started(from, to))))
+		c.Put("recover_s", cs.recovery(to))
+	})
+}
