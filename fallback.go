@@ -38,14 +38,28 @@ func (c *call) findFallbacks() error {
 	if c.fallbacks = c.plan.fallbacks; len(c.fallbacks) == 0 {
 		return nil
 	}
-	// The context follows a redirect, but its fallbacks are not the new host's.
-	if c.req.Response != nil && c.override != nil {
+	// The context follows a redirect, but its fallbacks are not another origin's.
+	if c.override != nil && redirectedAway(c.req) {
 		c.fallbacks = c.host.planIn(c.config).fallbacks
 	}
 	if downgrades(c.req.URL.Scheme, c.fallbacks) {
 		return fmt.Errorf("host %q: %w", c.host.key.host, errDowngrade)
 	}
 	return nil
+}
+
+// redirectedAway reports whether redirects have led req off the origin that the
+// caller asked for.
+func redirectedAway(req *http.Request) bool {
+	for ; req.Response != nil; req = req.Response.Request {
+		from := req.Response.Request
+		to, err := url.Parse(first(req.Response.Header, "Location"))
+		// A fallback may have answered, so a relative Location is judged by its form.
+		if from == nil || err != nil || to.Host != "" && originOf(from.URL) != originOf(req.URL) {
+			return true
+		}
+	}
+	return false
 }
 
 // A detour is a call's way through its origins: its own, then the fallbacks.
@@ -59,6 +73,8 @@ type stop struct {
 	host      *host
 	plan      *plan
 	notBefore time.Time // zero until it has failed this call
+	out       bool      // the call cannot use it again
+	owed      float64   // to its budget, while the call is elsewhere
 }
 
 func (c *call) startDetour() *detour {
@@ -86,21 +102,22 @@ func (c *call) chooseOrigin() {
 		return
 	}
 	d, now := c.startDetour(), time.Now()
-	waitAt := -1
+	waitAt, holds := -1, false
 	for n := range d.stops {
 		i := (d.from + n) % len(d.stops)
-		if now.Before(d.stops[i].notBefore) {
+		if s := d.stops[i]; s.out || now.Before(s.notBefore) {
 			continue
-		}
-		if waitAt < 0 {
-			waitAt = i
 		}
 		c.moveTo(i)
 		c.host.mu.Lock()
 		admitted := c.tryBreaker(now)
+		_, wouldHold := c.host.breaker.holdsUntil(now, &c.local.Breaker, c.lastStart(now))
 		c.host.unlock()
 		if admitted {
 			return
+		}
+		if waitAt < 0 || wouldHold && !holds {
+			waitAt, holds = i, wouldHold
 		}
 	}
 	c.moveTo(max(waitAt, 0))
@@ -108,10 +125,9 @@ func (c *call) chooseOrigin() {
 
 func (c *call) moveTo(i int) {
 	d := c.detour
-	if d.at != i {
-		c.owed = 0 // one host's success does not repay another
-	}
-	d.at, c.host, c.local, c.rerouted = i, d.stops[i].host, d.stops[i].plan, i > 0
+	d.stops[d.at].owed = c.owed // one host's success does not repay another
+	s := d.stops[i]
+	d.at, c.host, c.local, c.owed, c.rerouted = i, s.host, s.plan, s.owed, i > 0
 }
 
 // failOver rests the origin that has failed for wait, and reports whether an
@@ -124,17 +140,37 @@ func (c *call) failOver(o *outcome, now time.Time, wait time.Duration) bool {
 	if d.from = d.at; !o.health.failed() && !o.lost {
 		return false // the origin works: a rate limit is not to be dodged
 	}
-	if o.lost {
-		wait = forever
-	}
-	d.stops[d.at].notBefore, d.from = now.Add(wait), d.at+1
+	here := &d.stops[d.at]
+	here.notBefore, here.out = now.Add(wait), o.lost || o.hint > c.plan.Retry.MaxRetryAfter
+	d.from++
 	return slices.ContainsFunc(d.stops, func(s stop) bool { return s.notBefore.IsZero() && c.open(s, now) })
+}
+
+// soonest follows a failOver that found no untried origin. One origin's hint, or
+// its being of no use, does not bind the others: if one of them is ready sooner,
+// soonest lifts both from o and returns the wait for that one.
+func (c *call) soonest(o *outcome, now time.Time, wait time.Duration) time.Duration {
+	d := c.detour
+	if d == nil || d.from == d.at {
+		return wait
+	}
+	backoff, out := wait-o.hint, d.stops[d.at].out
+	if out {
+		wait = 2 * forever
+	}
+	for i, s := range d.stops {
+		rest := max(backoff, s.notBefore.Sub(now))
+		if i != d.at && !s.out && rest < wait && (out || c.open(s, now)) {
+			wait, o.hint, o.stop = rest, 0, ""
+		}
+	}
+	return wait
 }
 
 // openElsewhere reports whether another origin could take the call's next attempt.
 func (c *call) openElsewhere(now time.Time) bool {
 	return c.detour != nil && slices.ContainsFunc(c.detour.stops, func(s stop) bool {
-		return s.host != c.host && c.open(s, now)
+		return s.host != c.host && !s.out && c.open(s, now)
 	})
 }
 

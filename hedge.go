@@ -99,8 +99,13 @@ func (c *call) settle(best, o *outcome) bool {
 	}
 	c.classify(o)
 	c.record(o)
+	// What the server told any copy about a retry holds for the whole attempt.
+	hint, forbidden := max(best.hint, o.hint), best.stop == reasonServer || o.stop == reasonServer
 	if o.resp != nil || best.resp == nil || o.stop == reasonCanceled {
 		*best = *o
+	}
+	if best.hint = hint; forbidden && best.stop == "" {
+		best.stop = reasonServer
 	}
 	return o.stop == answered && o.health == healthy
 }
@@ -116,6 +121,8 @@ func (c *call) won(r *race, latency time.Duration) {
 
 func (c *call) launch(r *race) {
 	f, base, results, over := c.newFlight(true), c.t.base(), r.results, r.over
+	target := *f.req.URL // a loser may still read it when the caller has the request back
+	f.req.URL = &target
 	r.running = append(r.running, f)
 	go func() {
 		res, start := result{outcome: outcome{flight: f}}, time.Now()

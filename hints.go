@@ -14,7 +14,7 @@ var hints = struct {
 	quotas   []quotaHint
 	verdicts []verdictHint
 }{
-	waits: []waitHint{ // the first that parses counts
+	waits: []waitHint{ // the first that asks for a wait counts
 		{"Retry-After-Ms", parseMillis},
 		{"X-Ms-Retry-After-Ms", parseMillis},
 		{"X-Amz-Retry-After", parseMillis},
@@ -67,7 +67,7 @@ type verdictHint struct {
 }
 
 func is(want string) func(string) bool {
-	return func(v string) bool { return strings.EqualFold(strings.TrimSpace(v), want) }
+	return func(v string) bool { return v == want }
 }
 
 func notNumber(v string) bool {
@@ -90,7 +90,8 @@ func retryAfter(h http.Header) (wait time.Duration, told bool) {
 	return wait, told
 }
 
-// quotaReset is the time until the quotas that h shows as spent have reset.
+// quotaReset is the time until the quotas that h shows as spent have reset. It
+// is zero only if none is spent.
 func quotaReset(h http.Header) (wait time.Duration) {
 	for _, field := range h["Ratelimit"] {
 		wait = max(wait, parseRateLimit(field))
@@ -99,6 +100,7 @@ func quotaReset(h http.Header) (wait time.Duration) {
 		if !isZero(first(h, quota.remaining)) {
 			continue
 		}
+		wait = max(wait, instant)
 		for _, name := range quota.resets {
 			if d, ok := parseReset(first(h, name), h); ok {
 				wait = max(wait, d)
@@ -106,11 +108,17 @@ func quotaReset(h http.Header) (wait time.Duration) {
 			}
 		}
 	}
-	if age, _ := parseNumber(first(h, "Age")); age > 0 { // from a cache: no news of our quota
-		return 0
+	if wait > 0 {
+		if age, _ := parseNumber(first(h, "Age")); age > 0 { // from a cache: no news of our quota
+			return 0
+		}
 	}
 	return wait
 }
+
+// instant is the reset of a spent quota whose real one is past or not given. A
+// 403 that shows such a quota is still a rate limit.
+const instant = time.Nanosecond
 
 func serverVerdict(h http.Header) Verdict {
 	for _, hint := range hints.verdicts {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"net"
 	"net/http"
 	"strconv"
 	"strings"
@@ -30,60 +32,8 @@ func (c *call) makeResumable(resp *http.Response) {
 	resp.Body = &download{
 		t: c.t, req: c.req, plan: c.plan, local: c.local, host: c.host, rerouted: c.rerouted,
 		validator: validator, encoding: first(resp.Header, "Content-Encoding"),
-		rest: part, body: resp.Body,
+		rest: part, partEnd: part.end, body: resp.Body,
 	}
-}
-
-// strongValidator is a strong ETag or, with no ETag at all, a Last-Modified
-// that is old enough for no change to share its second (RFC 9110 §8.8.2.2).
-func strongValidator(h http.Header) string {
-	if tag := first(h, "Etag"); tag != "" {
-		if len(tag) < 2 || tag[0] != '"' || tag[len(tag)-1] != '"' {
-			return ""
-		}
-		return tag
-	}
-	value, date := first(h, "Last-Modified"), first(h, "Date")
-	if len(value) != len(http.TimeFormat) || len(date) != len(http.TimeFormat) {
-		return ""
-	}
-	modified, err1 := time.Parse(http.TimeFormat, value)
-	now, err2 := time.Parse(http.TimeFormat, date)
-	if err1 != nil || err2 != nil || now.Sub(modified) < time.Minute {
-		return ""
-	}
-	return value
-}
-
-// A span is the bytes from start up to end of a resource of some size. An end
-// or a size that is not known is -1.
-type span struct{ start, end, size int64 }
-
-func spanOf(resp *http.Response) (span, bool) {
-	switch resp.StatusCode {
-	case http.StatusOK:
-		return span{0, resp.ContentLength, resp.ContentLength}, resp.ContentLength != 0
-	case http.StatusPartialContent:
-		s, ok := parseContentRange(first(resp.Header, "Content-Range"))
-		return s, ok && (resp.ContentLength < 0 || resp.ContentLength == s.end-s.start)
-	}
-	return span{}, false
-}
-
-func parseContentRange(v string) (span, bool) {
-	v, ok := strings.CutPrefix(v, "bytes ")
-	bounds, size, _ := strings.Cut(v, "/")
-	from, to, _ := strings.Cut(bounds, "-")
-	number := func(s string) int64 {
-		n, err := strconv.ParseUint(s, 10, 62)
-		ok = ok && err == nil
-		return int64(n)
-	}
-	s := span{number(from), number(to) + 1, -1}
-	if size != "*" {
-		s.size = number(size)
-	}
-	return s, ok && s.start < s.end && (s.size < 0 || s.end <= s.size)
 }
 
 // download is a response body that gives the exact bytes or an error.
@@ -96,7 +46,7 @@ type download struct {
 
 	validator, encoding string
 	rest                span  // what the caller has yet to read
-	partEnd             int64 // where body should end, if it is a resumed part
+	partEnd             int64 // where body should end, or -1
 	stuck               int   // resumptions since the last byte
 	backoff             backoff
 	broke, err          error // what ended body, and what ended the download
@@ -113,11 +63,8 @@ func (d *download) Read(p []byte) (int, error) {
 			d.err = d.resume()
 			continue
 		}
-		if n := d.readPart(p); n > 0 || d.broke == nil && d.err == nil {
-			if d.err == io.EOF {
-				return n, io.EOF
-			}
-			return n, nil
+		if n := d.readPart(p); n > 0 || d.broke == nil {
+			return n, d.err
 		}
 	}
 	return 0, d.err
@@ -125,22 +72,21 @@ func (d *download) Read(p []byte) (int, error) {
 
 // readPart reads from the current body, and notes how that ends.
 func (d *download) readPart(p []byte) int {
-	end := d.rest.end
-	if d.partEnd > 0 {
-		end = d.partEnd
-	}
 	n, err := d.body.Read(p)
-	if end >= 0 && d.rest.start+int64(n) > end {
+	if d.partEnd >= 0 && d.rest.start+int64(n) > d.partEnd {
 		d.err = errors.New("steady: the response body is longer than its range")
 		return 0
 	}
 	if d.rest.start += int64(n); n > 0 {
 		d.stuck, d.backoff = 0, backoff{}
 	}
+	whole := d.rest.start == d.rest.end
 	switch {
 	case err == nil:
-	case d.rest.start == d.rest.end && !d.isClosed(), err == io.EOF && d.rest.end < 0 && d.partEnd == 0:
+	case err == io.EOF && (whole || d.partEnd < 0), whole && cutOff(err) && !d.isClosed():
 		d.err = io.EOF
+	case whole, errors.As(err, new(permanentError)), errors.As(err, new(*downloadError)):
+		d.err = err // the base's own verdict, such as a bad checksum, or a Transport below has tried
 	case err == io.EOF:
 		d.broke = io.ErrUnexpectedEOF
 	default:
@@ -149,41 +95,80 @@ func (d *download) readPart(p []byte) int {
 	return n
 }
 
-// resume asks for the rest, in a call of its own. If that fails, the error is
-// the one that broke the body, with the reason.
+// cutOff reports whether err says that the wire broke, and nothing of the bytes
+// that came before.
+func cutOff(err error) bool {
+	return errors.Is(err, io.ErrUnexpectedEOF) || errors.As(err, new(net.Error)) || errors.As(err, new(streamError))
+}
+
+// streamError has the fields by which errors.As matches net/http's unexported
+// error for a reset HTTP/2 stream.
+type streamError struct {
+	StreamID, Code uint32
+	Cause          error
+}
+
+func (streamError) Error() string { return "stream error" }
+
+// A downloadError ends a download that could not be resumed.
+type downloadError struct{ broke, why error }
+
+func (e *downloadError) Error() string {
+	return fmt.Sprintf("%v; resuming the download: %v", e.broke, e.why)
+}
+
+func (e *downloadError) Unwrap() []error { return []error{e.broke, e.why} }
+func (e *downloadError) Timeout() bool   { return isTimeout(e.broke) || isTimeout(e.why) }
+func (e *downloadError) Temporary() bool { return e.Timeout() }
+
+// resume asks for the rest, in a call of its own.
 func (d *download) resume() error {
 	ctx, cancel := context.WithCancel(d.req.Context())
 	c := call{t: d.t, req: d.rangeRequest(ctx), ctx: ctx, plan: d.plan, local: d.local, host: d.host, rerouted: d.rerouted}
 	defer c.release()
-	if c.ended() != nil || d.stuck >= d.plan.Retry.Resumes || !d.swap(http.NoBody, cancel) {
+	if err := c.ended(); err != nil {
+		cancel()
+		if errors.Is(err, d.broke) || errors.Is(d.broke, err) {
+			return d.broke // the caller broke it, and gets the base's own error
+		}
+		return &downloadError{d.broke, err}
+	}
+	if !d.swap(http.NoBody, cancel) {
 		cancel()
 		return d.broke
+	}
+	switch err := d.fetchRest(&c); {
+	case d.isClosed():
+		return http.ErrBodyReadAfterClose
+	case err != nil:
+		return &downloadError{d.broke, err}
+	}
+	d.broke = nil
+	return nil
+}
+
+func (d *download) fetchRest(c *call) error {
+	if d.stuck >= d.plan.Retry.Resumes {
+		return fmt.Errorf("no progress in %d tries (Retry.Resumes)", d.stuck)
 	}
 	now, wait := time.Now(), time.Duration(0)
 	if d.stuck++; d.stuck > 1 {
 		wait = d.backoff.next(&d.plan.Retry)
 	}
 	if !c.inTime(now, now.Add(wait)) {
-		return d.broke
+		return errors.New("the next try would come after the deadline")
 	}
-	c.emit(Event{Kind: EventResume, Err: d.broke, Wait: wait})
+	c.emit(Event{Kind: EventResume, Err: redact(d.broke, d.req), Wait: wait})
 	c.sleep(now.Add(wait), nil)
 	c.startClock()
 	resp, err := c.run()
-	if err == nil {
-		if err = d.accept(resp); err != nil {
-			resp.Body.Close()
-		}
-	}
 	if err != nil {
-		return fmt.Errorf("%w; resuming the download: %w", d.broke, err)
+		return err
 	}
-	if !d.swap(resp.Body, nil) {
+	if err = d.accept(resp); err != nil || !d.swap(resp.Body, nil) {
 		resp.Body.Close()
-		return http.ErrBodyReadAfterClose
 	}
-	d.broke = nil
-	return nil
+	return err
 }
 
 func (d *download) rangeRequest(ctx context.Context) *http.Request {
@@ -195,6 +180,9 @@ func (d *download) rangeRequest(ctx context.Context) *http.Request {
 	if req.Header == nil {
 		req.Header = http.Header{}
 	}
+	maps.DeleteFunc(req.Header, func(name string, _ []string) bool { // however the caller spelled them
+		return strings.EqualFold(name, "Range") || strings.EqualFold(name, "If-Range")
+	})
 	req.Header.Set("Range", fmt.Sprintf("bytes=%d-%s", d.rest.start, last))
 	req.Header.Set("If-Range", d.validator)
 	return req
@@ -211,6 +199,7 @@ func (d *download) accept(resp *http.Response) error {
 		return errors.New("the resource has changed")
 	case resp.Uncompressed || first(h, "Content-Encoding") != d.encoding:
 		return errors.New("the encoding has changed")
+	case ok && part == d.rest: // all that is left, even if its length is not known
 	case !ok || part.start != d.rest.start || d.rest.end >= 0 && (part.end > d.rest.end || part.end < 0) ||
 		d.rest.size >= 0 && part.size != d.rest.size || d.rest.end < 0 && part.size < 0:
 		return errors.New("the server sent another range or length")

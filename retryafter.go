@@ -64,9 +64,14 @@ func parseReset(s string, h http.Header) (time.Duration, bool) {
 	return parseDate(s, h)
 }
 
-// parseDate takes the three HTTP forms, and RFC 3339 with or without seconds.
+var dateLayouts = [...]string{
+	http.TimeFormat, time.RFC850, time.ANSIC, // HTTP's three
+	"Mon, 02 Jan 2006 15:04:05 UTC", time.RFC1123Z, // its near misses
+	time.RFC3339, "2006-01-02T15:04Z07:00",
+}
+
 func parseDate(s string, h http.Header) (time.Duration, bool) {
-	for _, layout := range [...]string{http.TimeFormat, time.RFC850, time.ANSIC, time.RFC3339, "2006-01-02T15:04Z07:00"} {
+	for _, layout := range dateLayouts {
 		if t, err := time.Parse(layout, strings.TrimSpace(s)); err == nil {
 			return until(t, h), true
 		}
@@ -95,7 +100,7 @@ func parseRateLimit(field string) (wait time.Duration) {
 			return 0
 		}
 		d, _ := parseCount(param(s, sep, reset), time.Second)
-		return d
+		return max(d, instant)
 	}
 	for item := range splitUnquoted(field, ',') {
 		wait = max(wait, spent(item, ';', "r", "t"), spent(item, ';', "a", "w"))
