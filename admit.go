@@ -99,7 +99,7 @@ func (c *call) pace() bool {
 	now := time.Now()
 	reset := h.pauses.until[c.quotaKey()]
 	if wait := reset.Sub(now); wait > 0 && wait <= c.plan.Retry.MaxRetryAfter &&
-		c.inTime(now, reset) && h.counts.Waiting < maxWaiting {
+		earliest(reset, c.lastStart(now)).Equal(reset) && h.counts.Waiting < maxWaiting {
 		c.park(reasonQuota, reset, nil)
 		now = time.Now()
 	}
@@ -112,7 +112,7 @@ func (c *call) pace() bool {
 		patience = min(patience, deadline.Sub(now)/2)
 	}
 	since := now
-	ok := (c.attempts > 0 || g.wait(now, len(g.line)) <= patience) && // a retry goes to the front
+	ok := (c.attempts > 0 || !g.hopeless(now, patience)) && // a retry goes to the front
 		c.queue(&g.line, c.age(), reasonPacing, now.Add(patience), func(now time.Time) (bool, time.Time) {
 			if c.outdated() {
 				return true, time.Time{}

@@ -1,6 +1,8 @@
 package steady
 
 import (
+	"context"
+	"errors"
 	"math"
 	"math/rand/v2"
 	"net/http"
@@ -21,11 +23,11 @@ type backoff struct {
 }
 
 func (b *backoff) next(r *Retry) time.Duration {
-	if r.BaseDelay == Off {
+	if r.BaseDelay < 0 {
 		return 0
 	}
 	base, ceiling := float64(r.BaseDelay), float64(forever)
-	if r.MaxDelay != Off {
+	if r.MaxDelay > 0 {
 		ceiling = float64(r.MaxDelay)
 	}
 	d := min(ceiling, base*math.Pow(r.Multiplier, float64(b.retries)))
@@ -50,6 +52,9 @@ func (b *backoff) next(r *Retry) time.Duration {
 // Unset fields take the built-in defaults. Attempts, MaxRetryAfter and the
 // safety of sending again are left to the caller, who must still close resp.Body.
 func (r Retry) Next(n int, resp *http.Response, err error) (wait time.Duration, again bool) {
+	if resp == nil && err == nil || errors.Is(err, context.Canceled) {
+		return 0, false
+	}
 	r = Policy{Retry: r}.withDefaults().Retry
 	o := outcome{resp: resp, err: err}
 	o.classify(&r, n > 1)
@@ -62,5 +67,5 @@ func (r Retry) Next(n int, resp *http.Response, err error) (wait time.Duration, 
 	for b.retries < max(n, 1) {
 		b.next(&r)
 	}
-	return o.hint + b.last, true
+	return max(o.hint, hintIn(err, time.Now())) + b.last, true
 }

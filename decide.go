@@ -33,9 +33,10 @@ func (c *call) decide(o *outcome) (time.Duration, Reason) {
 	// Adding the backoff to a hint keeps the callers that got it from returning as one.
 	now, wait := time.Now(), o.hint+c.backoff.next(r)
 	c.age()
-	switch {
-	case c.inTime(now, now) && c.failOver(o, now, wait):
+	if c.inTime(now, now) && c.failOver(o, now, wait) {
 		return 0, ""
+	}
+	switch wait = c.soonest(o, now, wait); {
 	case o.stop != "":
 		return 0, o.stop
 	case o.hint > r.MaxRetryAfter:
@@ -58,8 +59,8 @@ func (c *call) reserve(o *outcome, now time.Time) Reason {
 			return reasonCircuit
 		}
 	}
-	// A gate already bounds the retries of refusals.
-	if c.local.Retry.Budget == Off || o.health == refusing && h.pacer.paces(c.quotaKey()) {
+	// Pacing bounds the retries of refusals: either they are few, or a gate has them.
+	if c.local.Retry.Budget == Off || o.health == refusing && c.local.Limit.Rate != Off {
 		return ""
 	}
 	if !h.budget.take(now) {

@@ -13,15 +13,20 @@ const (
 	gateLife    = 10 * time.Second // after the last refusal
 	repaceEvery = 250 * time.Millisecond
 	maxPaceWait = time.Minute
+
+	fewRefusals  = 4
+	manyRefusals = 32
+	shutRun      = 16 // refusals in a row that mean that nothing gets through
 )
 
 // traffic is the recent rate of successes, and of refused first attempts.
 type traffic struct{ accepted, refused fading }
 
-// limited is the evidence for pacing. Lesser refusals are left to retries:
-// pacing on each stray 429 would delay everyone for nothing.
-func (t *traffic) limited(now time.Time) bool {
-	return t.refused.add(now, paceSpan, 0) >= 4+t.accepted.add(now, paceSpan, 0)/2
+// excess is the evidence for pacing: the refusals beyond one for every two
+// successes. Fewer are left to retries, since pacing on stray 429s would delay
+// everyone for nothing.
+func (t *traffic) excess(now time.Time) float64 {
+	return t.refused.add(now, paceSpan, 0) - t.accepted.add(now, paceSpan, 0)/2
 }
 
 // pacer learns a host's rate limits from its refusals.
@@ -35,9 +40,11 @@ type pacer struct {
 // armed, it lets calls through a little faster than the server accepts them.
 type gate struct {
 	traffic
-	armed             bool
-	refusedAt, slotAt time.Time
-	line              line
+	armed                    bool
+	run                      int // refusals in a row
+	since, refusedAt, slotAt time.Time
+	fullSince, fullAt        time.Time // the first and last of a series of overflows
+	line                     line
 }
 
 func (p *pacer) gate(key routeKey) *gate {
@@ -58,25 +65,33 @@ func (p *pacer) accept(now time.Time, key routeKey) {
 	if len(p.gates) > 0 {
 		if g := p.gate(key); g != nil {
 			g.accepted.add(now, paceSpan, 1)
+			g.run = 0
 		}
 	}
 }
 
 // refuse counts a refusal. Only a call's first is evidence, or one call that
-// is always refused would slow the others.
-func (p *pacer) refuse(now time.Time, key routeKey, first bool) {
+// is always refused would slow the others. It reports whether the server now
+// refuses everything, as at the end of a window.
+func (p *pacer) refuse(now time.Time, key routeKey, first bool) (shut bool) {
 	g := p.watch(now, key)
 	g.refusedAt = now
-	if !first {
-		return
+	g.run++
+	if first {
+		p.refused.add(now, paceSpan, 1)
+		g.refused.add(now, paceSpan, 1)
 	}
-	p.refused.add(now, paceSpan, 1)
-	g.refused.add(now, paceSpan, 1)
-	if !g.armed && p.limited(now) {
-		// The gate has seen only the successes since its first refusal.
+	// A gate's own traffic shows a limit amid healthy routes. But a new gate has
+	// missed the successes before its first refusal: it needs stronger evidence,
+	// and starts from the host's rate.
+	switch {
+	case g.armed || !first:
+	case now.Sub(g.since) >= paceSpan && g.excess(now) >= fewRefusals:
+		g.armed = true
+	case p.excess(now) >= fewRefusals || g.excess(now) >= manyRefusals:
 		g.armed, g.accepted = true, p.accepted
 	}
-	g.armed = g.armed || g.limited(now)
+	return g.armed && g.run > shutRun
 }
 
 // watch returns the gate for key, in place of the quietest unarmed one if there
@@ -100,7 +115,7 @@ func (p *pacer) watch(now time.Time, key routeKey) *gate {
 	if p.gates == nil {
 		p.gates = map[routeKey]*gate{}
 	}
-	p.gates[key] = &gate{}
+	p.gates[key] = &gate{since: now}
 	return p.gates[key]
 }
 
@@ -135,6 +150,12 @@ func (g *gate) wait(now time.Time, ahead int) time.Duration {
 	return duration(float64(ahead) * float64(time.Second) / g.pace(now))
 }
 
+// hopeless reports whether a new call would get no slot within patience. The
+// pace may be about to rise, so it is trusted only once a call has waited in vain.
+func (g *gate) hopeless(now time.Time, patience time.Duration) bool {
+	return now.Sub(g.fullAt) < gateLife && g.wait(now, len(g.line)) > patience
+}
+
 // take gives a slot to a call that has waited since then, or says when to try again.
 func (g *gate) take(now, since time.Time) (bool, time.Time) {
 	if !g.armed {
@@ -148,10 +169,14 @@ func (g *gate) take(now, since time.Time) (bool, time.Time) {
 	return true, time.Time{}
 }
 
-// overflow notes a call that got no slot in time. Steady stray refusals can
-// starve a gate that was armed by mistake; a real limit will arm it again.
+// overflow notes a call that got no slot in time. If that goes on while few are
+// refused, stray refusals have starved a gate that was armed by mistake.
 func (g *gate) overflow(now time.Time) {
-	if g.refused.add(now, paceSpan, 0) < g.accepted.add(now, paceSpan, 0)/2 {
+	if now.Sub(g.fullAt) > paceSpan {
+		g.fullSince = now
+	}
+	g.fullAt = now
+	if now.Sub(g.fullSince) >= 2*paceSpan && g.excess(now) < -fewRefusals {
 		g.armed = false
 		g.line.wake()
 	}

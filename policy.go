@@ -158,9 +158,10 @@ type Limit struct {
 }
 
 // Hedge sends extra copies of a slow idempotent request, and takes the first
-// good answer. Copies add at most 5% to a host's load.
+// good answer. Copies add at most 5% to a host's load, beyond a reserve of 10.
+// They do not count as [Retry.Attempts].
 type Hedge struct {
-	Max   int           // extra copies in flight; the default, like Off, is none
+	Max   int           // extra copies of one attempt; the default, like Off, is none
 	Delay time.Duration // before each copy; by default the host's 96th percentile
 }
 

@@ -39,8 +39,8 @@ func (c *call) recordInFull(o *outcome) (was, state BreakerState) {
 		}
 	case o.health == refusing:
 		h.counts.Refusals++
-		if p.Limit.Rate != Off {
-			h.pacer.refuse(now, c.quotaKey(), !c.refused)
+		if p.Limit.Rate != Off && h.pacer.refuse(now, c.quotaKey(), !c.refused) && 2*c.attempts >= c.plan.Retry.Attempts {
+			c.order = 0 // to the back of the line, or the oldest call would spend all its attempts as a probe
 		}
 		c.refused = true
 	case o.health == healthy:

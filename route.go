@@ -5,6 +5,7 @@ import (
 	"hash/maphash"
 	"iter"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -40,14 +41,21 @@ func quotaKeyOf(req *http.Request) routeKey {
 
 var credentialHeaders = [...]string{
 	"Authorization", "Cookie", "X-Api-Key", "Api-Key", "X-Goog-Api-Key",
-	"Private-Token", "X-Auth-Token", "X-Shopify-Access-Token",
+	"Private-Token", "X-Auth-Token", "X-Shopify-Access-Token", "Apikey", "X-Rapidapi-Key", "Ocp-Apim-Subscription-Key",
 }
+
+var credentialParams = []string{"key", "api_key", "apikey", "access_token", "token"}
 
 // credentials yields the values that say who is calling.
 func credentials(req *http.Request) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for _, name := range credentialHeaders {
 			if v := first(req.Header, name); v != "" && !yield(v) {
+				return
+			}
+		}
+		for param := range strings.SplitSeq(req.URL.RawQuery, "&") {
+			if name, v, _ := strings.Cut(param, "="); v != "" && slices.Contains(credentialParams, name) && !yield(v) {
 				return
 			}
 		}

@@ -1,0 +1,119 @@
+package steady
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+var paceStart = time.Unix(1e9, 0)
+
+func acceptMany(p *pacer, now time.Time, key routeKey, n int) {
+	for range n {
+		p.accept(now, key)
+	}
+}
+
+func refuseMany(p *pacer, now time.Time, key routeKey, first bool, n int) {
+	for range n {
+		p.refuse(now, key, first)
+	}
+}
+
+func TestPacerArmsOnEvidence(t *testing.T) {
+	for name, k := range map[string]struct {
+		accepted, refused int
+		first, want       bool
+	}{
+		"a few on a quiet host":   {0, 3, true, false},
+		"four on a quiet host":    {0, 4, true, true},
+		"a small share":           {50, 10, true, false},
+		"a large share":           {50, 29, true, true},
+		"a burst on a busy host":  {1000, manyRefusals, true, true},
+		"one call, many attempts": {0, 100, false, false},
+	} {
+		var p pacer
+		acceptMany(&p, paceStart, 1, k.accepted)
+		refuseMany(&p, paceStart, 1, k.first, k.refused)
+		assert.Equal(t, k.want, p.paces(1), name)
+		assert.False(t, p.paces(3), name)
+	}
+}
+
+func TestPacerFindsASmallLimitAmidHealthyRoutes(t *testing.T) {
+	var p pacer
+	for second := range 2 {
+		now := paceStart.Add(time.Duration(second) * time.Second)
+		acceptMany(&p, now, 3, 1000)
+		refuseMany(&p, now, 1, true, 5)
+		assert.Equal(t, second == 1, p.paces(1))
+	}
+}
+
+func TestPacerBoundsItsGates(t *testing.T) {
+	var stray, limited pacer
+	for key := range routeKey(1000) {
+		acceptMany(&stray, paceStart, 5000, 20)
+		stray.refuse(paceStart, key+1, true)
+		limited.refuse(paceStart, key+1, true)
+	}
+	assert.Len(t, stray.gates, maxGates)
+	assert.Zero(t, stray.total(paceStart))
+	assert.Len(t, limited.gates, maxGates+1)
+	assert.True(t, limited.paces(5000), "one limit over all routes")
+}
+
+func armedGate(t *testing.T, rate int) (*pacer, *gate) {
+	p := new(pacer)
+	acceptMany(p, paceStart, 1, rate)
+	refuseMany(p, paceStart, 1, true, fewRefusals+rate)
+	require.True(t, p.paces(1))
+	return p, p.gate(1)
+}
+
+func TestGatePace(t *testing.T) {
+	_, g := armedGate(t, 100)
+	assert.InDelta(t, 110.5, g.pace(paceStart), 0.01)
+
+	_, g = armedGate(t, 0)
+	for second, want := range []float64{0.5, 0.5, 1, 2, 4} {
+		assert.InDelta(t, want, g.pace(paceStart.Add(time.Duration(second)*time.Second)), 0.01)
+	}
+}
+
+func TestGateSpacesItsSlots(t *testing.T) {
+	_, g := armedGate(t, 45) // 50 a second
+	took, _ := g.take(paceStart, paceStart)
+	require.True(t, took)
+	took, again := g.take(paceStart, paceStart)
+	assert.False(t, took)
+	assert.InDelta(t, 20*time.Millisecond, again.Sub(paceStart), 1000)
+}
+
+func TestGateEndsByItself(t *testing.T) {
+	p, g := armedGate(t, 10)
+	p.sweep(paceStart.Add(gateLife - time.Second))
+	require.True(t, p.paces(1))
+	w := g.line.join(1)
+	p.sweep(paceStart.Add(gateLife))
+	require.True(t, p.paces(1), "a call is waiting")
+	g.line.leave(w)
+	p.sweep(paceStart.Add(gateLife + time.Second))
+	assert.Empty(t, p.gates)
+}
+
+func TestGateThatOverflowsWithFewRefusalsDisarms(t *testing.T) {
+	for refused, want := range map[int]bool{5: false, 30: true} {
+		p, g := armedGate(t, 0)
+		for step := range 5 {
+			require.True(t, g.armed)
+			now := paceStart.Add(time.Duration(step) * paceSpan / 2)
+			acceptMany(p, now, 1, 30)
+			refuseMany(p, now, 1, true, refused)
+			g.overflow(now)
+		}
+		assert.Equal(t, want, g.armed)
+	}
+}
