@@ -20,6 +20,7 @@ type flight struct {
 	key    [1]string               // backs the idempotency header
 	sealed bool                    // net/http cannot resend it
 	lease  *lease
+	resend *resend              // nil for a call's first request
 	seat   atomic.Pointer[host] // where it has a place under Limit.Concurrent
 	body   watchedBody
 }
@@ -57,7 +58,8 @@ func (c *call) newFlight(racing bool) *flight {
 	f, once := new(flight), c.onceOnly()
 	ctx := c.ctx
 	if c.sent > 0 {
-		ctx = context.WithValue(ctx, resendsKey{}, c.sent)
+		f.resend = &resend{before: c.sent}
+		ctx = context.WithValue(ctx, resendsKey{}, f.resend)
 	}
 	c.sent++
 	var limit time.Duration
@@ -128,6 +130,9 @@ func (f *flight) send(base http.RoundTripper) (resp *http.Response, err error) {
 		}
 	}()
 	resp, err = roundTrip(base, &f.req)
+	if f.resend != nil {
+		f.resend.over.Store(true)
+	}
 	if f.timer != nil && !f.timer.Stop() {
 		if err == nil {
 			resp.Body.Close() // it came too late to be read

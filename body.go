@@ -41,7 +41,7 @@ func (u *upload) inspect(req *http.Request, r *Retry) {
 		u.next = req.Body
 	case req.GetBody != nil:
 		u.source, u.next = getter(req.GetBody), req.Body
-	case r.Attempts == 1:
+	case r.Attempts == 1 || retriedAbove(req):
 		u.source, u.next = getter(nil), req.Body
 	default:
 		if file := asFile(req.Body); file != nil {

@@ -54,10 +54,10 @@ func (o *outcome) mayHaveRun() bool { return !o.unsent && !notRun(o.status()) }
 func (c *call) classify(o *outcome) {
 	if o.err == nil || !c.blame(o) {
 		o.classify(&c.plan.Retry, c.key != "" && c.mayHaveRun)
+		o.overrule(&c.plan.Retry)
 		if o.stop == "" && c.retriedBelow(o) {
 			o.stop = reasonDelegated
 		}
-		o.overrule(&c.plan.Retry)
 	}
 	if o.err != nil {
 		o.err = redact(o.err, c.req)

@@ -2,6 +2,7 @@ package steady
 
 import (
 	"crypto/tls"
+	"errors"
 	"net/http"
 	"time"
 )
@@ -23,7 +24,7 @@ func (c *call) decide(o *outcome) (time.Duration, Reason) {
 		return 0, o.stop
 	case c.attempts >= r.Attempts:
 		return 0, reasonAttempts
-	case retriedAbove(c.req):
+	case !c.resuming && retriedAbove(c.req) || resentAbove(c.ctx):
 		return 0, reasonDelegated
 	case o.mayHaveRun() && !c.repeatable():
 		return 0, reasonUnsafe
@@ -129,7 +130,7 @@ func (c *call) finish(why Reason) (*http.Response, error) {
 		c.dropResponse()
 	}
 	if resp := c.resp; resp != nil {
-		if resp.StatusCode >= 400 && c.final(why) {
+		if (resp.StatusCode >= 400 || why != answered) && c.final(why) {
 			markFinal(resp, c.req)
 		}
 		if why != answered {
@@ -140,6 +141,9 @@ func (c *call) finish(why Reason) (*http.Response, error) {
 	}
 
 	e := &Error{Attempts: c.sent, MaybeSent: c.maybeSent, RetryAt: c.retryAt, Err: c.err, final: c.final(why)}
+	if below := (*Error)(nil); e.RetryAt.IsZero() && errors.As(c.err, &below) {
+		e.RetryAt = below.RetryAt
+	}
 	switch why {
 	case reasonCanceled:
 		if e.Err = c.ended(); c.err != nil && c.err.Error() != e.Err.Error() {

@@ -3,6 +3,7 @@ package steady
 import (
 	"context"
 	"log/slog"
+	"sync/atomic"
 	"time"
 )
 
@@ -84,11 +85,25 @@ const (
 // Resends returns how many requests the call sent before the one that has ctx
 // as its context. It is for a Base that traces each attempt.
 func Resends(ctx context.Context) int {
-	n, _ := ctx.Value(resendsKey{}).(int)
-	return n
+	if r, ok := ctx.Value(resendsKey{}).(*resend); ok {
+		return r.before
+	}
+	return 0
 }
 
 type resendsKey struct{}
+
+// A resend is in the context of each request of a call but the first.
+type resend struct {
+	before int
+	over   atomic.Bool // its context lives on in the response, and may start new calls
+}
+
+// resentAbove reports whether ctx is that of a retry by a Transport above.
+func resentAbove(ctx context.Context) bool {
+	r, ok := ctx.Value(resendsKey{}).(*resend)
+	return ok && !r.over.Load()
+}
 
 func (t *Transport) watched() bool { return t.Observe != nil || t.Logger != nil }
 

@@ -124,7 +124,7 @@ func (e *downloadError) Temporary() bool { return e.Timeout() }
 // resume asks for the rest, in a call of its own.
 func (d *download) resume() error {
 	ctx, cancel := context.WithCancel(d.req.Context())
-	c := call{t: d.t, req: d.rangeRequest(ctx), ctx: ctx, plan: d.plan, local: d.local, host: d.host, rerouted: d.rerouted}
+	c := call{t: d.t, req: d.rangeRequest(ctx), ctx: ctx, plan: d.plan, local: d.local, host: d.host, rerouted: d.rerouted, resuming: true}
 	defer c.release()
 	if err := c.ended(); err != nil {
 		cancel()

@@ -89,6 +89,7 @@ type call struct {
 	total    time.Time // when Timeout.Total ends
 	key      string    // the idempotency key that makes it safe to resend
 	addKey   bool
+	resuming bool // it fetches the rest of a download, which no SDK would retry
 	body     upload
 
 	// Where the next attempt goes, and its leave to go.
