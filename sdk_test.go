@@ -190,6 +190,9 @@ func TestSDKOuterTransportRespectsAnOpenBreaker(t *testing.T) {
 			assert.True(t, sdkToldToStop(t, err))
 			assert.Len(t, srv.Requests(), 1)
 			assert.Zero(t, time.Since(start), "nothing waited")
+			var failure *steady.Error
+			require.ErrorAs(t, err, &failure)
+			assert.Equal(t, start.Add(time.Minute), failure.RetryAt)
 		}, steadytest.Status(503))
 	}
 }
@@ -261,7 +264,7 @@ func TestSDKShouldRetryHeader(t *testing.T) {
 		"success":                     {steps: []http.Handler{failing, steadytest.Status(200)}},
 		"a status that is not ours":   {steps: []http.Handler{steadytest.Status(409)}},
 		"our retries are off":         {policy: once, steps: []http.Handler{failing}},
-		"a wait that is not for ours": {steps: []http.Handler{steadytest.RetryAfter(429, time.Hour)}},
+		"a hint that is too long": {steps: []http.Handler{steadytest.RetryAfter(429, time.Hour)}},
 	} {
 		sdkRun(t, name, func(t *testing.T, srv *steadytest.Server) {
 			resp, err := sdkSend(t.Context(), sdkTransport(t, srv.Transport(), tt.policy), http.MethodPost, "X-Stainless-Retry-Count", "0")
@@ -316,4 +319,74 @@ func TestSDKErrorsSayWhenToStop(t *testing.T) {
 			assert.Equal(t, tt.want, sdkToldToStop(t, fmt.Errorf("sdk: %w", err)))
 		}, steadytest.Reset())
 	}
+}
+
+// Where the inner Transport's mark is lost, the outer one retries. The inner one
+// then sends each of those retries once, so attempts add up and do not multiply.
+func TestSDKStackedTransportsOnlyAddUpWithoutTheMark(t *testing.T) {
+	forgetful := func(next http.RoundTripper) http.RoundTripper {
+		return sdkLayer(func(req *http.Request) (*http.Response, error) {
+			resp, err := next.RoundTrip(req)
+			if err != nil {
+				return nil, errors.New(err.Error())
+			}
+			resp.Request = req
+			return resp, nil
+		})
+	}
+	for name, step := range map[string]http.Handler{"503": steadytest.Status(503), "reset": steadytest.Reset()} {
+		sdkRun(t, "a forgetful layer/"+name, func(t *testing.T, srv *steadytest.Server) {
+			inner := sdkTransport(t, srv.Transport(), steady.Policy{})
+
+			_, _ = sdkSend(t.Context(), sdkTransport(t, forgetful(inner), steady.Policy{}), http.MethodGet)
+
+			assert.Len(t, srv.Requests(), sdkAttempts+sdkAttempts-1)
+		}, step)
+	}
+
+	sdkRun(t, "the outer timeout cuts the inner retries short", func(t *testing.T, srv *steadytest.Server) {
+		inner := sdkTransport(t, srv.Transport(), steady.Policy{})
+		outer := sdkTransport(t, inner, steady.Policy{Timeout: steady.Timeout{Attempt: time.Second}})
+
+		resp, err := sdkSend(t.Context(), outer, http.MethodGet)
+
+		assert.Len(t, srv.Requests(), 3+sdkAttempts-1) // the first three at 0, 200 and 600 ms
+		require.NoError(t, err)
+		assert.Equal(t, 503, resp.StatusCode)
+	}, steadytest.Status(503))
+}
+
+// WithPolicy reaches every Transport in a stack.
+func TestSDKStackedTransportsShareTheCallsPolicy(t *testing.T) {
+	always := func(*http.Response, error) steady.Verdict { return steady.VerdictRetry }
+	for name, tt := range map[string]struct {
+		retry  steady.Retry
+		status int
+	}{
+		"Classify":                {steady.Retry{Classify: always}, 503},
+		"Classify with a success": {steady.Retry{Classify: always}, 200},
+		"Statuses with a success": {steady.Retry{Statuses: []int{202}}, 202},
+	} {
+		sdkRun(t, name, func(t *testing.T, srv *steadytest.Server) {
+			outer := sdkTransport(t, sdkTransport(t, srv.Transport(), steady.Policy{}), steady.Policy{})
+
+			_, err := sdkSend(steady.WithPolicy(t.Context(), steady.Policy{Retry: tt.retry}), outer, http.MethodGet)
+
+			require.NoError(t, err)
+			assert.Len(t, srv.Requests(), sdkAttempts)
+		}, steadytest.Status(tt.status))
+	}
+}
+
+// An SDK's loop has ended when its caller reads the body.
+func TestSDKResumedDownloadsAreNotLeftToTheSDK(t *testing.T) {
+	file := steadytest.Header("ETag", `"v1"`, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		http.ServeContent(w, r, "", time.Time{}, strings.NewReader("0123456789"))
+	}))
+	sdkRun(t, "AWS", func(t *testing.T, srv *steadytest.Server) {
+		_, err := sdkSend(t.Context(), sdkTransport(t, srv.Transport(), steady.Policy{}), http.MethodGet, "Amz-Sdk-Request", "attempt=1; max=3")
+
+		require.NoError(t, err)
+		assert.Len(t, srv.Requests(), 3)
+	}, steadytest.CutBody(4, file), steadytest.Status(503), file)
 }
