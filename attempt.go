@@ -17,6 +17,7 @@ type flight struct {
 	timer  *time.Timer             // for Timeout.Attempt or Total
 	expiry error                   // which of them
 	wire   *wire                   // nil if the request may be repeated
+	tries  *tries                  // nil unless net/http may repeat it under a key
 	key    [1]string               // backs the idempotency header
 	sealed bool                    // net/http cannot resend it
 	lease  *lease
@@ -55,8 +56,22 @@ func (c *call) plain() bool {
 // newFlight builds the next request. The copy is shallow, because a deep one
 // would miss the trailers that are set while the body is sent.
 func (c *call) newFlight(racing bool) *flight {
-	f, once := new(flight), c.onceOnly()
+	// Without GetBody net/http resends no body by itself, and its error says
+	// why it wanted to. Any other base may need GetBody, to sign for example.
+	_, direct := c.t.base().(*http.Transport)
+	sealed, once := direct && hasBody(c.req) && !idempotent(c.req.Method), c.onceOnly()
+	var f *flight
 	ctx := c.ctx
+	if c.key != "" && !sealed && !once {
+		both := new(struct { // one allocation
+			flight
+			counted tries
+		})
+		f, both.tries = &both.flight, &both.counted
+		ctx = f.tries.watch(ctx)
+	} else {
+		f = new(flight)
+	}
 	if c.sent > 0 {
 		f.resend = &resend{before: c.sent}
 		ctx = context.WithValue(ctx, resendsKey{}, f.resend)
@@ -81,10 +96,10 @@ func (c *call) newFlight(racing bool) *flight {
 	if c.addKey {
 		f.req.Header = withKey(c.req.Header, c.plan.Idempotency.Header, c.key, &f.key)
 	}
-	// Without GetBody net/http resends no body by itself, and its error says
-	// why it wanted to. Any other base may need GetBody, to sign for example.
-	if _, direct := c.t.base().(*http.Transport); direct && !idempotent(c.req.Method) {
-		f.req.GetBody, f.sealed = nil, hasBody(c.req)
+	if f.sealed = sealed; sealed {
+		f.req.GetBody = nil
+	} else if f.lease != nil && f.req.GetBody != nil {
+		f.req.GetBody = f.lease.checked(f.req.GetBody)
 	}
 	if c.rerouted {
 		redirect(&f.req, c.host.origin)
@@ -123,16 +138,24 @@ func (f *flight) abort(cause error) {
 }
 
 func (f *flight) send(base http.RoundTripper) (resp *http.Response, err error) {
-	handedOver := false
+	returned, handedOver := false, false
 	defer func() {
+		if !returned && f.lease != nil { // the base panicked
+			f.lease.Close()
+		}
 		if !handedOver {
 			f.end()
 		}
 	}()
+	if ctx := f.req.Context(); f.lease != nil && ctx.Done() != nil {
+		// HTTP/1 would wait for a blocked request body, past any deadline.
+		defer context.AfterFunc(ctx, func() { f.lease.Close() })()
+	}
 	resp, err = roundTrip(base, &f.req)
 	if f.resend != nil {
 		f.resend.over.Store(true)
 	}
+	returned = true
 	if f.timer != nil && !f.timer.Stop() {
 		if err == nil {
 			resp.Body.Close() // it came too late to be read

@@ -85,7 +85,7 @@ func (u *upload) rewind(ctx context.Context, req *http.Request) (err error) {
 		if !u.last.revoke(ctx) {
 			return errors.New("the request body is still being read, so it cannot be sent again")
 		}
-		u.floor = max(u.floor, u.last.read)
+		u.floor = max(u.floor, u.last.read.Load())
 	}
 	var body io.ReadCloser
 	if u.source == nil {

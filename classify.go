@@ -48,12 +48,15 @@ func (o *outcome) status() int {
 }
 
 // mayHaveRun reports whether the server may have acted on the request.
-func (o *outcome) mayHaveRun() bool { return !o.unsent && !notRun(o.status()) }
+func (o *outcome) mayHaveRun() bool { return o.repeated() || !o.unsent && !notRun(o.status()) }
+
+// repeated reports whether the base sent a keyed request more than once.
+func (o *outcome) repeated() bool { return o.flight != nil && o.flight.tries.repeated() }
 
 // classify gives the outcome its meaning for this call.
 func (c *call) classify(o *outcome) {
 	if o.err == nil || !c.blame(o) {
-		o.classify(&c.plan.Retry, c.key != "" && c.mayHaveRun)
+		o.classify(&c.plan.Retry, c.inProgress(o))
 		o.overrule(&c.plan.Retry)
 		if o.stop == "" && c.retriedBelow(o) {
 			o.stop = reasonDelegated
@@ -84,9 +87,13 @@ func (c *call) blame(o *outcome) bool {
 		}
 		return true
 	}
+	sent := c.req
+	if f != nil {
+		sent = &f.req
+	}
 	if err := c.body.fault(c.req, f); err != nil && !errors.As(o.err, new(timeoutError)) {
 		o.err = err
-	} else if !errors.As(o.err, new(net.Error)) && malformed(c.req) {
+	} else if malformed(sent, o.err) {
 		o.unsent = true
 	} else {
 		return false
@@ -216,7 +223,7 @@ func (o *outcome) overrule(r *Retry) {
 	if r.Classify == nil {
 		return
 	}
-	switch r.Classify(o.resp, o.err) {
+	switch ask(r.Classify, o.resp, o.err) {
 	case VerdictRetry:
 		if o.stop == answered && o.resp.StatusCode < 400 {
 			o.readHints()

@@ -92,3 +92,38 @@ func (k *keptBody) Close() (err error) {
 	k.once.Do(func() { err = k.body.Close() })
 	return err
 }
+
+// ask calls the user's Classify, and then puts back what it read of the body.
+func ask(classify func(*http.Response, error) Verdict, resp *http.Response, err error) Verdict {
+	if resp == nil || resp.Body == nil || resp.Body == http.NoBody || resp.StatusCode == http.StatusSwitchingProtocols {
+		return classify(resp, err)
+	}
+	loan := &lentBody{body: resp.Body}
+	resp.Body = loan
+	defer func() { resp.Body = loan.restored() }()
+	return classify(resp, err)
+}
+
+// lentBody records what is read from it, and cannot be closed.
+type lentBody struct {
+	body io.ReadCloser
+	read bytes.Buffer
+}
+
+func (b *lentBody) Read(p []byte) (int, error) {
+	n, err := b.body.Read(p)
+	b.read.Write(p[:n])
+	return n, err
+}
+
+func (*lentBody) Close() error { return nil }
+
+func (b *lentBody) restored() io.ReadCloser {
+	if b.read.Len() == 0 {
+		return b.body
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(&b.read, b.body), b.body}
+}

@@ -94,6 +94,9 @@ func after(err, last error) error {
 	if last == nil || errors.Is(err, last) {
 		return err
 	}
+	if errors.Is(err, context.Canceled) && isTimeout(last) { // or it would pass for a timeout
+		last = errors.New(last.Error())
+	}
 	return fmt.Errorf("%w (last failure: %w)", err, last)
 }
 
@@ -110,13 +113,22 @@ func redact(err error, req *http.Request) error {
 			text = strings.ReplaceAll(text, s, hideSecrets(s))
 		}
 	}
-	for s := range credentials(req) {
+	if q := req.URL.RawQuery; strings.Contains(q, "=") {
+		text = strings.ReplaceAll(text, q, hidden)
+	}
+	hide := func(s string) {
 		if len(s) >= 8 { // a shorter one would match ordinary words
 			text = strings.ReplaceAll(text, s, hidden)
 		}
 	}
-	if q := req.URL.RawQuery; strings.Contains(q, "=") {
-		text = strings.ReplaceAll(text, q, hidden)
+	for s := range credentials(req) {
+		hide(s)
+		hide(s[strings.IndexAny(s, " =")+1:]) // without "Bearer" or a cookie's name
+	}
+	for _, values := range req.URL.Query() {
+		for _, v := range values {
+			hide(v)
+		}
 	}
 	if text == err.Error() {
 		return err

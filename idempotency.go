@@ -43,7 +43,7 @@ func (c *call) chooseKey() {
 // keyIn also finds a key that was put into the map under another spelling.
 func keyIn(h http.Header, name string) string {
 	for k, v := range h {
-		if len(k) == len(name) && len(v) > 0 && v[0] != "" && strings.EqualFold(k, name) {
+		if len(k) == len(name) && len(v) > 0 && strings.EqualFold(k, name) && strings.TrimSpace(v[0]) != "" {
 			return v[0]
 		}
 	}
@@ -65,6 +65,14 @@ func withKey(h http.Header, name, key string, store *[1]string) http.Header {
 
 // repeatable reports whether the request may be sent again after it may have run.
 func (c *call) repeatable() bool { return c.key != "" || idempotent(c.req.Method) }
+
+// inProgress reports whether o may be the server's way to say that it is still
+// running an earlier request of this call, under the same key.
+func (c *call) inProgress(o *outcome) bool {
+	p := &c.plan.Idempotency
+	return o.status() == http.StatusConflict && (c.mayHaveRun || o.repeated()) &&
+		(c.key != "" || p.Mode != NoKey && keyIn(c.req.Header, p.Header) != "")
+}
 
 // onceOnly reports whether net/http's own replays would break the policy.
 func (c *call) onceOnly() bool { return c.plan.Retry.Attempts == 1 || !c.repeatable() }

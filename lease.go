@@ -17,8 +17,8 @@ type lease struct {
 	length int64         // if positive, the exact length
 	floor  int64         // the least length: an earlier attempt read this much
 	turn   chan struct{} // holds a token during Read
-	read   int64         // guarded by turn
 
+	read           atomic.Int64
 	stopped, atEOF atomic.Bool
 	err            atomic.Pointer[error]
 	once           sync.Once
@@ -38,18 +38,30 @@ func (l *lease) Read(p []byte) (int, error) {
 		return 0, http.ErrBodyReadAfterClose
 	}
 	n, err := l.body.Read(p)
-	l.read += int64(n)
+	read := l.read.Add(int64(n))
 	switch want := max(l.length, l.floor); {
-	case err == io.EOF && l.read < want: // a short body must never pass for the whole
-		return n, l.fail(lengthError(l.read, want))
-	case l.length > 0 && l.read > l.length:
-		l.fail(lengthError(l.read, l.length))
+	case err == io.EOF && read < want: // a short body must never pass for the whole
+		return n, l.fail(lengthError(read, want))
+	case l.length > 0 && read > l.length:
+		l.fail(lengthError(read, l.length))
 	case err == io.EOF:
 		l.atEOF.Store(true)
 	case err != nil && !l.stopped.Load():
 		l.fail(fmt.Errorf("reading the request body: %w", err))
 	}
 	return n, err
+}
+
+// checked wraps GetBody for a base that resends by itself, so that there too a
+// short body cannot pass for the whole.
+func (l *lease) checked(get getter) getter {
+	return func() (io.ReadCloser, error) {
+		body, err := get.open()
+		if err != nil {
+			return nil, err
+		}
+		return newLease(body, l.length, max(l.floor, l.read.Load())), nil
+	}
 }
 
 func (l *lease) fail(err error) error {

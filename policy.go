@@ -68,7 +68,8 @@ type Retry struct {
 
 	// Classify sees each attempt's response or error, and may overrule the
 	// status and the server on whether to retry. It cannot make a request safe
-	// to send again, and does not change what the breaker counts.
+	// to send again, and does not change what the breaker counts. It may read
+	// the body: what it reads is kept in memory, and the caller gets it too.
 	Classify func(*http.Response, error) Verdict
 }
 

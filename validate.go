@@ -2,8 +2,10 @@ package steady
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -84,15 +86,18 @@ func isToken(s string) bool {
 	})
 }
 
-// malformed reports whether net/http would refuse to send req. Its errors for
-// that have no type, so the request is asked instead.
-func malformed(req *http.Request) bool {
+// malformed reports whether err is net/http's refusal to send req. Those errors
+// have no type, so the request is asked. Where another base may well accept it,
+// as with a scheme of its own, the words must agree too.
+func malformed(req *http.Request, err error) bool {
 	u := req.URL
-	return u.Scheme != "http" && u.Scheme != "https" || u.Host == "" ||
-		req.Method != "" && !isToken(req.Method) ||
-		strings.ContainsFunc(u.RequestURI(), isControl) ||
-		req.Header == nil || badHeader(req.Header) || badHeader(req.Trailer) ||
-		req.Body == nil && req.ContentLength != 0
+	says := func(words string) bool { return strings.Contains(err.Error(), words) }
+	return !errors.As(err, new(net.Error)) && (req.Method != "" && !isToken(req.Method) ||
+		strings.ContainsFunc(u.RequestURI(), isControl) || badHeader(req.Header) || badHeader(req.Trailer) ||
+		u.Scheme != "http" && u.Scheme != "https" && says("unsupported protocol scheme") ||
+		u.Host == "" && says("no Host in request URL") ||
+		req.Header == nil && says("nil Request.Header") ||
+		req.Body == nil && req.ContentLength != 0 && says("with nil Body"))
 }
 
 func badHeader(h http.Header) bool {

@@ -6,9 +6,12 @@ import (
 	"errors"
 	"net"
 	"net/http/httptrace"
+	"net/textproto"
 	"strings"
 	"sync/atomic"
 )
+
+const maxInterim = 10_000
 
 var errReplayStopped = errors.New("the connection or stream broke after the request was written")
 
@@ -16,10 +19,11 @@ var errReplayStopped = errors.New("the connection or stream broke after the requ
 // request left, and stops net/http from sending it again by itself, as it does
 // when a reused connection dies and after some HTTP/2 stream errors.
 type wire struct {
-	cancel     context.CancelCauseFunc
-	asked, got atomic.Bool // for a connection
-	unanswered atomic.Bool // a base may follow an answer, such as a 401, with another request
-	replay     atomic.Pointer[net.Conn]
+	cancel          context.CancelCauseFunc
+	asked, got      atomic.Bool  // for a connection
+	wrote, answered atomic.Bool  // a base may follow an answer, such as a 401, with another request
+	interim         atomic.Int32 // 1xx responses
+	replay          atomic.Pointer[net.Conn]
 }
 
 func (w *wire) watch(ctx context.Context) context.Context {
@@ -27,23 +31,34 @@ func (w *wire) watch(ctx context.Context) context.Context {
 		GetConn:              func(string) { w.asked.Store(true) },
 		GotConn:              w.gotConn,
 		WroteHeaders:         w.wroteHeaders,
-		GotFirstResponseByte: func() { w.unanswered.Store(false) },
+		GotFirstResponseByte: func() { w.answered.Store(true) },
+		Got1xxResponse:       w.gotInterim,
 	})
 }
 
 func (w *wire) gotConn(info httptrace.GotConnInfo) {
 	w.got.Store(true)
-	if w.unanswered.Load() {
+	if answered := w.answered.Swap(false); w.wrote.Swap(false) && !answered {
 		conn := info.Conn
 		w.replay.Store(&conn)
 		w.cancel(errReplayStopped)
 	}
 }
 
+// gotInterim notes that the first bytes were no answer. With this hook net/http
+// leaves it to us to end an endless run of them.
+func (w *wire) gotInterim(int, textproto.MIMEHeader) error {
+	w.answered.Store(false)
+	if w.interim.Add(1) > maxInterim {
+		return errors.New("too many 1xx responses")
+	}
+	return nil
+}
+
 // wroteHeaders completes the stop. HTTP/2 sees the cancellation before it
 // writes. HTTP/1 does not, but at this point its headers are still buffered.
 func (w *wire) wroteHeaders() {
-	w.unanswered.Store(true)
+	w.wrote.Store(true)
 	if conn := w.replay.Load(); conn != nil && *conn != nil {
 		(*conn).Close()
 	}
@@ -54,6 +69,20 @@ func (w *wire) stoppedReplay() bool { return w.replay.Load() != nil }
 // neverConnected is proof that nothing was sent. A base that fires no hooks
 // proves nothing.
 func (w *wire) neverConnected() bool { return w.asked.Load() && !w.got.Load() }
+
+// tries counts how often net/http sends a keyed request, which it may repeat by
+// itself. The answer to a repeat says nothing of the first, which may have run.
+type tries struct {
+	trace httptrace.ClientTrace
+	n     atomic.Int32
+}
+
+func (t *tries) watch(ctx context.Context) context.Context {
+	t.trace.GotConn = func(httptrace.GotConnInfo) { t.n.Add(1) }
+	return httptrace.WithClientTrace(ctx, &t.trace)
+}
+
+func (t *tries) repeated() bool { return t != nil && t.n.Load() > 1 }
 
 // unconnected reports whether err came from setting up a connection. That is no
 // proof by itself: it may have been the connection for a replay.
