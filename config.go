@@ -61,10 +61,10 @@ var unconfigured = &config{fallthru: newPlan(Policy{})}
 
 func compile(cfg Config) (*config, error) {
 	if err := cfg.Default.validate(); err != nil {
-		return nil, fmt.Errorf("Default: %w", err)
+		return nil, fmt.Errorf("Default: %w", err) //nolint:staticcheck // a field's name
 	}
 	if len(cfg.Default.Fallbacks) > 0 {
-		return nil, errors.New("Default: Fallbacks would get the credentials of every host: set them in a host's entry")
+		return nil, errors.New("Default: Fallbacks would get the credentials of every host: set them in a host's entry") //nolint:staticcheck // a field's name
 	}
 	c := &config{newPlan(cfg.Default.clone()), map[pattern]*plan{}, cfg.Partition}
 	written := map[pattern]string{}

@@ -60,7 +60,7 @@ func (k *keptBody) fill() {
 func (k *keptBody) whole() ([]byte, bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.head.Bytes(), k.err == io.EOF
+	return k.head.Bytes(), k.err == io.EOF //nolint:errorlint // a Reader never wraps EOF
 }
 
 // drained reports whether resp can outlive its connection.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -191,3 +192,8 @@ func (b *countedBody) Close() error {
 func (b *countedBody) closed() int { return int(b.closes.Load()) }
 
 func oneShot(s string) *countedBody { return &countedBody{Reader: strings.NewReader(s)} }
+
+func underRaceDetector() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}

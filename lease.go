@@ -41,7 +41,8 @@ func (l *lease) Read(p []byte) (int, error) {
 	read := l.read.Add(int64(n))
 	switch want := max(l.length, l.floor); {
 	case err == io.EOF && read < want: // a short body must never pass for the whole
-		return n, l.fail(lengthError(read, want))
+		err = lengthError(read, want)
+		l.fail(err)
 	case l.length > 0 && read > l.length:
 		l.fail(lengthError(read, l.length))
 	case err == io.EOF:
@@ -64,10 +65,7 @@ func (l *lease) checked(get getter) getter {
 	}
 }
 
-func (l *lease) fail(err error) error {
-	l.err.Store(&err)
-	return err
-}
+func (l *lease) fail(err error) { l.err.Store(&err) }
 
 func (l *lease) fault() error {
 	if err := l.err.Load(); err != nil {
