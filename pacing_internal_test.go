@@ -16,9 +16,9 @@ func acceptMany(p *pacer, now time.Time, key routeKey, n int) {
 	}
 }
 
-func refuseMany(p *pacer, now time.Time, key routeKey, first bool, n int) {
+func refuseMany(p *pacer, now time.Time, first bool, n int) {
 	for range n {
-		p.refuse(now, key, first)
+		p.refuse(now, 1, first)
 	}
 }
 
@@ -36,7 +36,7 @@ func TestPacerArmsOnEvidence(t *testing.T) {
 	} {
 		var p pacer
 		acceptMany(&p, paceStart, 1, k.accepted)
-		refuseMany(&p, paceStart, 1, k.first, k.refused)
+		refuseMany(&p, paceStart, k.first, k.refused)
 		assert.Equal(t, k.want, p.paces(1), name)
 		assert.False(t, p.paces(3), name)
 	}
@@ -47,7 +47,7 @@ func TestPacerFindsASmallLimitAmidHealthyRoutes(t *testing.T) {
 	for second := range 2 {
 		now := paceStart.Add(time.Duration(second) * time.Second)
 		acceptMany(&p, now, 3, 1000)
-		refuseMany(&p, now, 1, true, 5)
+		refuseMany(&p, now, true, 5)
 		assert.Equal(t, second == 1, p.paces(1))
 	}
 }
@@ -68,7 +68,7 @@ func TestPacerBoundsItsGates(t *testing.T) {
 func armedGate(t *testing.T, rate int) (*pacer, *gate) {
 	p := new(pacer)
 	acceptMany(p, paceStart, 1, rate)
-	refuseMany(p, paceStart, 1, true, fewRefusals+rate)
+	refuseMany(p, paceStart, true, fewRefusals+rate)
 	require.True(t, p.paces(1))
 	return p, p.gate(1)
 }
@@ -111,7 +111,7 @@ func TestGateThatOverflowsWithFewRefusalsDisarms(t *testing.T) {
 			require.True(t, g.armed)
 			now := paceStart.Add(time.Duration(step) * paceSpan / 2)
 			acceptMany(p, now, 1, 30)
-			refuseMany(p, now, 1, true, refused)
+			refuseMany(p, now, true, refused)
 			g.overflow(now)
 		}
 		assert.Equal(t, want, g.armed)

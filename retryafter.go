@@ -48,12 +48,14 @@ func parseRetryAfter(s string, h http.Header) (time.Duration, bool) {
 }
 
 // parseReset takes any unit in use, since the header's name does not tell. Both
-// cut-offs fall in September 2001.
+// cut-offs fall in September 2001, or sooner under testing/synctest, whose clock
+// starts in 2000.
 func parseReset(s string, h http.Header) (time.Duration, bool) {
+	epoch := min(1e9, 0.9*float64(time.Now().Unix()))
 	switch n, ok := parseNumber(s); {
-	case ok && n < 1e9:
+	case ok && n < epoch:
 		return parseCount(s, time.Second)
-	case ok && n < 1e12:
+	case ok && n < 1000*epoch:
 		return until(time.UnixMicro(int64(n*1e6)), h), true
 	case ok:
 		return until(time.UnixMilli(int64(min(n, 1e15))), h), true

@@ -118,8 +118,8 @@ func simLoad(rate float64, length, deadline time.Duration, do func(ctx context.C
 	return calls
 }
 
-func simSteadyLoad(rt http.RoundTripper, rate float64, length time.Duration) simCalls {
-	return simLoad(rate, length, 10*time.Second, func(ctx context.Context, _ int) bool { return simGet(ctx, rt, "/ok", "") })
+func simSteadyLoad(rt http.RoundTripper, length time.Duration) simCalls {
+	return simLoad(200, length, 10*time.Second, func(ctx context.Context, _ int) bool { return simGet(ctx, rt, "/ok", "") })
 }
 
 // simJobs has workers do jobs one after another, and returns how many failed.
@@ -175,7 +175,7 @@ func TestSimFlakyHost(t *testing.T) {
 					}
 					return http.StatusOK, simLatency
 				})
-				assert.GreaterOrEqual(t, simSteadyLoad(srv.client(t, steady.Policy{}), 200, 25*time.Second).success(), want)
+				assert.GreaterOrEqual(t, simSteadyLoad(srv.client(t, steady.Policy{}), 25*time.Second).success(), want)
 			})
 		})
 	}
@@ -184,7 +184,7 @@ func TestSimFlakyHost(t *testing.T) {
 func TestSimBlipFailsNoCall(t *testing.T) {
 	simulate(t, func(t *testing.T) {
 		srv := simDown(2*time.Second, 5*time.Second)
-		calls := simSteadyLoad(srv.client(t, steady.Policy{}), 200, 8*time.Second)
+		calls := simSteadyLoad(srv.client(t, steady.Policy{}), 8*time.Second)
 		assert.Zero(t, calls.failed())
 		assert.Less(t, srv.counts[http.StatusServiceUnavailable], 60)
 	})
@@ -193,7 +193,7 @@ func TestSimBlipFailsNoCall(t *testing.T) {
 func TestSimOutageSparesTheHostAndEndsAtOnce(t *testing.T) {
 	simulate(t, func(t *testing.T) {
 		srv := simDown(2*time.Second, 22*time.Second)
-		calls := simSteadyLoad(srv.client(t, steady.Policy{}), 200, 26*time.Second)
+		calls := simSteadyLoad(srv.client(t, steady.Policy{}), 26*time.Second)
 		assert.LessOrEqual(t, float64(srv.counts[http.StatusServiceUnavailable])/(200*20), 0.06)
 		assert.Zero(t, calls.from(22500*time.Millisecond).failed())
 	})
@@ -345,7 +345,7 @@ func TestSimHedgingCutsTheTail(t *testing.T) {
 			}
 			return http.StatusOK, 8*time.Millisecond + time.Duration(s.luck.Int64N(int64(4*time.Millisecond)))
 		})
-		calls := simSteadyLoad(srv.client(t, steady.Policy{Hedge: steady.Hedge{Max: 1}}), 200, 20*time.Second)
+		calls := simSteadyLoad(srv.client(t, steady.Policy{Hedge: steady.Hedge{Max: 1}}), 20*time.Second)
 		assert.LessOrEqual(t, calls.latency(0.99), 25*time.Millisecond)
 		assert.LessOrEqual(t, float64(srv.counts[http.StatusOK]), 1.053*float64(len(calls)))
 	})
