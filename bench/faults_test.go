@@ -44,14 +44,19 @@ func TestOutage(t *testing.T) {
 		// 60 s is a multiple of the usual open periods, so a breaker can probe
 		// just after recovery by luck. The second length breaks that.
 		for _, length := range []time.Duration{60 * sec, 67500 * time.Millisecond} {
-			from, to, hits := 10*sec, 10*sec+length, 0
-			cs := openLoop(200, to+80*sec, get(c.client(down(from, to, &hits))))
-			p := fmt.Sprintf("%gs/", length.Seconds())
-			c.Put(p+"attempts", ratio(hits, len(cs.started(from, to))))
-			c.Put(p+"recover_s", cs.recovery(to))
-			c.Put(p+"failed_after", float64(cs.started(to, time.Hour).failed()))
+			outage(c, length)
 		}
 	})
+}
+
+// outage answers 503 for a time, from the tenth second on.
+func outage(c *cell, length time.Duration) {
+	from, to, hits := 10*sec, 10*sec+length, 0
+	cs := openLoop(200, to+80*sec, get(c.client(down(from, to, &hits))))
+	p := fmt.Sprintf("%gs/", length.Seconds())
+	c.Put(p+"attempts", ratio(hits, len(cs.started(from, to))))
+	c.Put(p+"recover_s", cs.recovery(to))
+	c.Put(p+"failed_after", float64(cs.started(to, time.Hour).failed()))
 }
 
 func TestOverload(t *testing.T) {
@@ -64,7 +69,7 @@ func TestOverload(t *testing.T) {
 }
 
 // overload cuts a server at 80% load to 30% of its capacity for 10 s.
-func overload(c *cell, prefix string, clients int) (*server, calls) {
+func overload(c *cell, prefix string, clients int) {
 	const from, to = 10 * sec, 20 * sec
 	var q fifo
 	srv := newServer(func(a attempt) reply {
@@ -78,7 +83,6 @@ func overload(c *cell, prefix string, clients int) (*server, calls) {
 	c.Put(prefix+"recover_s", cs.recovery(to))
 	c.Put(prefix+"attempts", ratio(srv.attempts, len(cs)))
 	c.Put(prefix+"peak_queue_s", q.worst.Seconds())
-	return srv, cs
 }
 
 func TestRateLimit(t *testing.T) {

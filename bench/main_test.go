@@ -1,8 +1,10 @@
 package bench
 
 import (
+	"errors"
 	"flag"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +15,7 @@ import (
 
 var (
 	measuring = flag.Bool("measure", false, "run the measures, and check the targets")
+	docs      = flag.String("docs", "", "directory whose plots and performance.md are to be rewritten")
 	seeds     = []uint64{1}
 	only      []string
 
@@ -22,7 +25,15 @@ var (
 func TestMain(m *testing.M) {
 	flag.Func("seeds", "seeds of the simulations, with commas between (default 1)", parseSeeds)
 	flag.Func("only", "subjects to run, with commas between (default all)", parseOnly)
-	m.Run()
+	if m.Run() != 0 {
+		os.Exit(1)
+	}
+	if *measuring {
+		if err := errors.Join(writeTables(), checkTargets()); err != nil {
+			fmt.Println(err)
+			os.Exit(1)
+		}
+	}
 }
 
 func parseSeeds(list string) error {

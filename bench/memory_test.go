@@ -64,7 +64,7 @@ func TestMemory(t *testing.T) {
 	// upload PUTs the body to a sink that reads all of it, and answers 503 the
 	// first fail times.
 	upload := func(s subject, kind string, fail int64) bool {
-		var body io.Reader = io.LimitReader(zeros{}, size)
+		body := io.LimitReader(zeros{}, size)
 		if kind == "file" {
 			f, err := os.Open(path)
 			if err != nil {

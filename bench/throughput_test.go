@@ -3,8 +3,8 @@ package bench
 import (
 	"context"
 	"io"
-	"net"
 	"net/http"
+	"net/http/httptest"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -20,16 +20,10 @@ func TestThroughput(t *testing.T) {
 		slice           = 150 * time.Millisecond
 		maxPerWorker    = 2000 // for each slice
 	)
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	srv := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, payload) })}
-	go srv.Serve(ln)
+	srv := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, payload) }))
 	defer srv.Close()
 	base := &http.Transport{MaxIdleConnsPerHost: 2 * workers}
 	defer base.CloseIdleConnections()
-	url := "http://" + ln.Addr().String() + "/"
 
 	run := func(s subject) float64 {
 		rt := s.New(base, tuned.config)
@@ -41,7 +35,7 @@ func TestThroughput(t *testing.T) {
 		for range workers {
 			wg.Go(func() {
 				for i := 0; i < maxPerWorker && time.Since(start) < slice; i++ {
-					if !send(rt, newCall(ctx, 0, "GET", url, nil)) {
+					if !send(rt, newCall(ctx, 0, http.MethodGet, srv.URL, nil)) {
 						t.Errorf("%s: a call failed", s.Name)
 						return
 					}

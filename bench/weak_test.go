@@ -6,20 +6,6 @@ import (
 	"net/http"
 	"testing"
 	"time"
-
-	"github.com/steady/steady"
-)
-
-// A remedy is a setting of steady that is meant to avoid a weak spot.
-type remedy = steady.Config
-
-func policy(p steady.Policy) remedy { return remedy{Default: p} }
-
-var (
-	noPacing  = policy(steady.Policy{Limit: steady.Limit{Rate: steady.Off}})
-	noHold    = policy(steady.Policy{Breaker: steady.Breaker{Hold: steady.Off}})
-	noRetries = policy(steady.Policy{Retry: steady.Retry{Attempts: 1}})
-	byPath    = remedy{Partition: func(r *http.Request) string { return r.URL.Path }}
 )
 
 // weakSpot runs f for bare, go-retryablehttp and steady under set, and for
@@ -32,7 +18,8 @@ func weakSpot(t *testing.T, measure string, set setting, fix remedy, f func(*cel
 		}
 	}
 	if wanted(ours) {
-		set.name, set.Steady = "remedy", fix
+		set.name, set.Steady = "remedy", fix.Config
+		remedies[measure] = fix.text
 		entries = append(entries, entry{ours, set})
 	}
 	simulateEach(t, measure, entries, f)
@@ -52,8 +39,7 @@ func (c *cell) minute(prefix string, srv *server) {
 }
 
 func TestWeakOverDemand(t *testing.T) {
-	fix := policy(steady.Policy{Retry: steady.Retry{Attempts: 1}, Limit: steady.Limit{Rate: steady.Off}})
-	weakSpot(t, "overdemand", defaults, fix, func(c *cell) {
+	weakSpot(t, "overdemand", defaults, noWaiting, func(c *cell) {
 		c.minute("", limited(tokenBucket(100), tooMany, new(int)))
 	})
 }
@@ -67,8 +53,7 @@ func TestWeakRandom429(t *testing.T) {
 
 // One tenant, named in a header, makes 60% of the calls and is allowed 50 a second.
 func TestWeakHiddenLimit(t *testing.T) {
-	tenant := func(r *http.Request) string { return r.Header.Get("X-Tenant") }
-	weakSpot(t, "hiddenlimit", defaults, remedy{Partition: tenant}, func(c *cell) {
+	weakSpot(t, "hiddenlimit", defaults, byTenant, func(c *cell) {
 		big := func(id int) bool { return draw(drawRoute, id, 0) < 0.6 }
 		admit := tokenBucket(50)
 		srv := newServer(func(a attempt) reply {
@@ -165,8 +150,7 @@ func TestWeakShedding(t *testing.T) {
 }
 
 func TestWeakMostlyFailing(t *testing.T) {
-	fix := policy(steady.Policy{Retry: steady.Retry{Budget: steady.Off}, Breaker: steady.Breaker{Failures: steady.Off}})
-	weakSpot(t, "mostlyfailing", defaults, fix, func(c *cell) {
+	weakSpot(t, "mostlyfailing", defaults, noRestraint, func(c *cell) {
 		c.minute("70pct/", flaky(0.7, unavailable))
 		c.minute("90pct/", flaky(0.9, unavailable))
 		c.minute("50pct-hint-2s/", flaky(0.5, reply{status: http.StatusServiceUnavailable, retryAfter: "2"}))
@@ -176,7 +160,7 @@ func TestWeakMostlyFailing(t *testing.T) {
 // A 3 s blip every minute, at one call a second.
 func TestWeakQuietBlip(t *testing.T) {
 	during := func(at time.Duration) bool { return at%time.Minute >= 57*sec }
-	weakSpot(t, "quietblip", defaults, policy(steady.Policy{Retry: steady.Retry{Attempts: 10}}), func(c *cell) {
+	weakSpot(t, "quietblip", defaults, moreRetries, func(c *cell) {
 		srv := newServer(func(a attempt) reply {
 			if during(a.at) {
 				return unavailable
@@ -190,7 +174,7 @@ func TestWeakQuietBlip(t *testing.T) {
 }
 
 func TestWeakHighLimit(t *testing.T) {
-	weakSpot(t, "highlimit", defaults, policy(steady.Policy{Limit: steady.Limit{Rate: 500}}), func(c *cell) {
+	weakSpot(t, "highlimit", defaults, knownRate(500), func(c *cell) {
 		b := batch{workers: 200, jobs: 10_000}
 		rateLimit(c, "bucket/", tokenBucket, 500, b)
 		rateLimit(c, "window/", fixedWindow, 500, b)
@@ -199,21 +183,20 @@ func TestWeakHighLimit(t *testing.T) {
 
 // The line for the limit is longer than calls may wait.
 func TestWeakLongLine(t *testing.T) {
-	weakSpot(t, "longline", defaults, policy(steady.Policy{Limit: steady.Limit{Rate: 25}}), func(c *cell) {
+	weakSpot(t, "longline", defaults, knownRate(25), func(c *cell) {
 		rateLimit(c, "", tokenBucket, 25, batch{workers: 200, jobs: 1000, deadline: callDeadline, redo: true})
 	})
 }
 
 func TestWeakLowLimit(t *testing.T) {
-	weakSpot(t, "lowlimit", defaults, policy(steady.Policy{Limit: steady.Limit{Rate: 2}}), func(c *cell) {
+	weakSpot(t, "lowlimit", defaults, knownRate(2), func(c *cell) {
 		rateLimit(c, "", tokenBucket, 2, batch{workers: 200, jobs: 300, redo: true})
 	})
 }
 
 // Each client sees too little of the overload to learn of it soon.
 func TestWeakManyClients(t *testing.T) {
-	fix := policy(steady.Policy{Breaker: steady.Breaker{Failures: 1, Cooldown: 5 * sec}})
-	weakSpot(t, "manyclients", defaults.withTimeout("defaults", sec), fix, func(c *cell) {
+	weakSpot(t, "manyclients", defaults.withTimeout("defaults", sec), hairTrigger, func(c *cell) {
 		overload(c, "100-clients/", 100)
 		overload(c, "500-clients/", 500)
 	})
@@ -223,8 +206,7 @@ func TestWeakManyClients(t *testing.T) {
 // hangs until the attempt times out.
 func TestWeakSlowHost(t *testing.T) {
 	const from, to = 60 * sec, 120 * sec
-	fix := policy(steady.Policy{Breaker: steady.Breaker{Failures: steady.Off}})
-	weakSpot(t, "slowhost", defaults.withTimeout("defaults", 40*sec), fix, func(c *cell) {
+	weakSpot(t, "slowhost", defaults.withTimeout("defaults", 40*sec), noBreaker, func(c *cell) {
 		for _, k := range []struct {
 			name string
 			bad  reply
@@ -256,10 +238,19 @@ func TestWeakSlowFailure(t *testing.T) {
 	})
 }
 
+// Calls near the end of an outage could outlast it, but the hold is long over.
+func TestWeakOutageEnd(t *testing.T) {
+	const from, to = 2 * sec, 22 * sec
+	weakSpot(t, "outageend", defaults, longHold, func(c *cell) {
+		cs := openLoop(200, 25*sec, get(c.client(down(from, to, new(int)))))
+		c.Put("ok_pct", cs.started(to-5*sec, to).okPct())
+	})
+}
+
 // A host hangs for 30 s, and only the callers' deadlines end the attempts.
 func TestWeakHang(t *testing.T) {
 	const from, to = 10 * sec, 40 * sec
-	weakSpot(t, "hang", defaults, policy(steady.Policy{Timeout: steady.Timeout{Attempt: sec}}), func(c *cell) {
+	weakSpot(t, "hang", defaults, timeLimit, func(c *cell) {
 		hits := 0
 		cs := openLoop(200, 70*sec, get(c.client(newServer(func(a attempt) reply {
 			if a.at >= from && a.at < to {
