@@ -25,7 +25,6 @@ func tenant(r *http.Request) string { return r.Header.Get("X-Tenant") }
 var (
 	noPacing    = policy("`Limit.Rate: Off`", steady.Policy{Limit: steady.Limit{Rate: steady.Off}})
 	noHold      = policy("`Breaker.Hold: Off`", steady.Policy{Breaker: steady.Breaker{Hold: steady.Off}})
-	longHold    = policy("`Breaker.Hold: 1m`", steady.Policy{Breaker: steady.Breaker{Hold: time.Minute}})
 	noBreaker   = policy("`Breaker.Failures: Off`", steady.Policy{Breaker: steady.Breaker{Failures: steady.Off}})
 	noRetries   = policy("`Retry.Attempts: 1`", steady.Policy{Retry: steady.Retry{Attempts: 1}})
 	moreRetries = policy("`Retry.Attempts: 10`", steady.Policy{Retry: steady.Retry{Attempts: 10}})
@@ -36,6 +35,9 @@ var (
 	})
 	noRestraint = policy("`Retry.Budget: Off`, `Breaker.Failures: Off`", steady.Policy{
 		Retry: steady.Retry{Budget: steady.Off}, Breaker: steady.Breaker{Failures: steady.Off},
+	})
+	longHold = policy("`Breaker.Hold: 1m`, `Retry.Budget: Off`", steady.Policy{
+		Breaker: steady.Breaker{Hold: time.Minute}, Retry: steady.Retry{Budget: steady.Off},
 	})
 	byTenant = remedy{"`Partition` by tenant", steady.Config{Partition: tenant}}
 	byPath   = remedy{"`Partition` by path", steady.Config{Partition: func(r *http.Request) string { return r.URL.Path }}}

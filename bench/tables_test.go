@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"bytes"
 	"flag"
 	"fmt"
 	"os"
@@ -98,7 +99,6 @@ var weakLines = []line{
 	{"200 workers, 500 requests in each 1 s window: time over the ideal", "highlimit", "window/x_ideal", low},
 	{"200 workers with deadlines, 25/s: failed calls for 1,000 jobs", "longline", "failed", low},
 	{"200 workers, 2/s: failed calls for 300 jobs", "lowlimit", "failed", low},
-	{"Overload with 100 clients: calls that succeed, %", "manyclients", "100-clients/goodput_pct", high},
 	{"Overload with 500 clients: calls that succeed, %", "manyclients", "500-clients/goodput_pct", high},
 	{"Calls take 30 s: recovery after a minute of 503s, s", "slowhost", "503/recover_s", low},
 	{"Calls take 30 s: recovery after a minute's hang, s", "slowhost", "hang/recover_s", low},
@@ -152,13 +152,20 @@ func seedCaption() string {
 	return "Each figure is the worst of seeds " + strings.ReplaceAll(strings.Trim(fmt.Sprint(seeds), "[]"), " ", ", ") + "."
 }
 
+// loadAtStart shows whether the machine was quiet. Only Linux has it.
+var loadAtStart, _ = os.ReadFile("/proc/loadavg")
+
 func machineCaption() string {
 	cpu := runtime.GOARCH
 	info, _ := os.ReadFile("/proc/cpuinfo") // only Linux names its CPU there
 	if m := regexp.MustCompile(`model name\s*: (.+)`).FindSubmatch(info); m != nil {
 		cpu = string(m[1])
 	}
-	return fmt.Sprintf("Measured on %d CPUs (%s), %s, %s.", runtime.GOMAXPROCS(0), cpu, runtime.GOOS, runtime.Version())
+	text := fmt.Sprintf("Measured on %d CPUs (%s), %s, %s.", runtime.GOMAXPROCS(0), cpu, runtime.GOOS, runtime.Version())
+	if load, _, ok := bytes.Cut(loadAtStart, []byte(" ")); ok {
+		text += fmt.Sprintf(" The load average at the start was %s.", load)
+	}
+	return text
 }
 
 // markdown fails if one of the table's figures was not measured.

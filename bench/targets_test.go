@@ -13,10 +13,10 @@ var targets = []report.Target{
 	atMost("overhead", "tuned/get/allocs", 0),
 	atMost("overhead", "tuned/post1k/allocs", 6),
 	atMost("overhead", "tuned/get-timeout/allocs", 6),
-	beside("rehttp", "overhead", "tuned/get/ns", 1),
-	beside("rehttp", "overhead", "tuned/post1k/ns", 1),
-	beside("rehttp", "overhead", "tuned/get-timeout/ns", 1),
-	beside("rehttp", "overhead", "tuned/parallel/x_bare", 1.4),
+	timesRehttp("tuned/get/ns", 1),
+	timesRehttp("tuned/post1k/ns", 1),
+	timesRehttp("tuned/get-timeout/ns", 1),
+	timesRehttp("tuned/parallel/x_bare", 1.4),
 	atMost("memory", "tuned/stream/peak_MiB", 12),
 	atMost("memory", "tuned/file/peak_MiB", 1),
 	atLeast("memory", "tuned/file/survives_503", 1),
@@ -74,10 +74,10 @@ func atLeast(measure, metric string, bound float64) report.Target {
 	return report.Target{Measure: measure, Metric: metric, Goal: report.AtLeast, Bound: bound}
 }
 
-// beside is at most a multiple of a peer's figure in the same run.
-func beside(peer, measure, metric string, times float64) report.Target {
-	t := atMost(measure, metric, times)
-	t.Peer = peer
+// timesRehttp is at most a multiple of the cheapest peer's overhead in the same run.
+func timesRehttp(metric string, times float64) report.Target {
+	t := atMost("overhead", metric, times)
+	t.Peer = "rehttp"
 	return t
 }
 

@@ -175,7 +175,7 @@ func TestWeakQuietBlip(t *testing.T) {
 
 func TestWeakHighLimit(t *testing.T) {
 	weakSpot(t, "highlimit", defaults, knownRate(500), func(c *cell) {
-		b := batch{workers: 200, jobs: 10_000}
+		b := batch{workers: 200, jobs: 10_000, redo: true}
 		rateLimit(c, "bucket/", tokenBucket, 500, b)
 		rateLimit(c, "window/", fixedWindow, 500, b)
 	})
