@@ -17,7 +17,7 @@ func strongValidator(h http.Header) string {
 		return tag
 	}
 	value, date := first(h, "Last-Modified"), first(h, "Date")
-	if len(value) != len(http.TimeFormat) || len(date) != len(http.TimeFormat) {
+	if !fixdate(value) || !fixdate(date) {
 		return ""
 	}
 	modified, err1 := time.Parse(http.TimeFormat, value)
@@ -27,6 +27,9 @@ func strongValidator(h http.Header) string {
 	}
 	return value
 }
+
+// fixdate spares a healthy call the allocations of a parse that is sure to fail.
+func fixdate(s string) bool { return len(s) == len(http.TimeFormat) && strings.HasSuffix(s, " GMT") }
 
 // A span is the bytes from start up to end of a resource of some size. An end
 // or a size that is not known is -1.

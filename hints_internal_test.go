@@ -1,0 +1,109 @@
+package steady
+
+import (
+	"fmt"
+	"net/http"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func hintHeaders() []string {
+	names := []string{"Ratelimit"}
+	for _, hint := range hints.waits {
+		names = append(names, hint.header)
+	}
+	for _, hint := range hints.quotas {
+		names = append(append(names, hint.remaining), hint.resets...)
+	}
+	for _, hint := range hints.verdicts {
+		names = append(names, hint.header)
+	}
+	return names
+}
+
+// A row under another spelling would never match.
+func TestHintNamesAreCanonical(t *testing.T) {
+	for _, name := range hintHeaders() {
+		assert.Equal(t, http.CanonicalHeaderKey(name), name)
+	}
+}
+
+func FuzzHints(f *testing.F) {
+	for _, seed := range []string{
+		"120", "2.0", "-1", "1e400", "9223372037", "1798225200.123", "1798225200000", "6m0s", "2562047h", "true",
+		"Friday, 25-Dec-26 19:00:05 GMT", "Fri, 31 Dec 9999 23:59:59 GMT", "2026-12-25T19:01Z", `"a";r=0;t=30`,
+	} {
+		f.Add(seed, "Fri, 25 Dec 2026 19:00:00 GMT")
+	}
+	names := hintHeaders()
+	f.Fuzz(func(t *testing.T, value, date string) {
+		for _, name := range names {
+			h := http.Header{"Date": {date}}
+			for _, quota := range hints.quotas {
+				h[quota.remaining] = []string{"0"}
+			}
+			h[name] = []string{value}
+			wait, _ := Retry{BaseDelay: Off}.Next(1, &http.Response{StatusCode: http.StatusTooManyRequests, Header: h, Body: http.NoBody}, nil)
+			require.True(t, wait >= 0 && wait <= forever, "%s gave %v", name, wait)
+			if n, err := strconv.ParseUint(value, 10, 20); err == nil && n > 0 && name == "Retry-After" {
+				require.Equal(t, time.Duration(n)*time.Second, wait)
+			}
+		}
+	})
+}
+
+func FuzzRateLimit(f *testing.F) {
+	for _, seed := range []string{"limit=100, remaining=0, reset=5", `"a,b";r=0;t=30, c;r=1`, "default;a=0;w=30", `"\`, ";r=0;t=9"} {
+		f.Add(seed, uint16(30))
+	}
+	f.Fuzz(func(t *testing.T, text string, reset uint16) {
+		wait := parseRateLimit(text)
+		require.True(t, wait >= 0 && wait <= forever, wait)
+
+		// No policy's name changes what its parameters say.
+		require.Zero(t, parseRateLimit(fmt.Sprintf("%q;r=1;t=%d", text, reset)))
+		require.Equal(t, max(time.Duration(reset)*time.Second, instant), parseRateLimit(fmt.Sprintf("%q;r=0;t=%d", text, reset)))
+	})
+}
+
+func TestPausesKeepTheLatestReset(t *testing.T) {
+	start := time.Now()
+	at := func(seconds int) time.Time { return start.Add(time.Duration(seconds) * time.Second) }
+	for _, k := range []struct {
+		name   string
+		resets []int
+		now    int
+		want   time.Time
+	}{
+		{"none", nil, 0, time.Time{}},
+		{"ahead", []int{5}, 4, at(5)},
+		{"reached", []int{5}, 5, time.Time{}},
+		{"extended", []int{5, 9}, 6, at(9)},
+		{"not shortened by a late response", []int{9, 5}, 6, at(9)},
+	} {
+		var p pauses
+		for _, reset := range k.resets {
+			p.add(1, at(reset))
+		}
+		p.sweep(at(k.now))
+		assert.Equal(t, k.want, p.until[1], k.name)
+	}
+}
+
+func TestPausesAreBounded(t *testing.T) {
+	var p pauses
+	soon, later := time.Now(), time.Now().Add(time.Minute)
+	for key := range routeKey(2 * maxPauses) {
+		p.add(key, soon)
+	}
+	assert.Len(t, p.until, maxPauses)
+
+	p.add(1, later)
+	p.sweep(soon)
+	p.add(3*maxPauses, later)
+	assert.Equal(t, map[routeKey]time.Time{1: later, 3 * maxPauses: later}, p.until)
+}
