@@ -102,7 +102,7 @@ func (c *call) chooseOrigin() {
 		return
 	}
 	d, now := c.startDetour(), time.Now()
-	waitAt, holds := -1, false
+	waitAt, hopeful := -1, false
 	for n := range d.stops {
 		i := (d.from + n) % len(d.stops)
 		if s := d.stops[i]; s.out || now.Before(s.notBefore) {
@@ -111,13 +111,12 @@ func (c *call) chooseOrigin() {
 		c.moveTo(i)
 		c.host.mu.Lock()
 		admitted := c.tryBreaker(now)
-		_, wouldHold := c.host.breaker.holdsUntil(now, &c.local.Breaker, c.lastStart(now))
 		c.host.unlock()
 		if admitted {
 			return
 		}
-		if waitAt < 0 || wouldHold && !holds {
-			waitAt, holds = i, wouldHold
+		if held := !c.shutOut(now); waitAt < 0 || held && !hopeful {
+			waitAt, hopeful = i, held
 		}
 	}
 	c.moveTo(max(waitAt, 0))
@@ -130,8 +129,8 @@ func (c *call) moveTo(i int) {
 	d.at, c.host, c.local, c.owed, c.rerouted = i, s.host, s.plan, s.owed, i > 0
 }
 
-// failOver rests the origin that has failed for wait, and reports whether an
-// untried one can take the call at once.
+// failOver notes that the origin has failed, and rests it for wait if it gave a
+// hint. It reports whether an untried one can take the call at once.
 func (c *call) failOver(o *outcome, now time.Time, wait time.Duration) bool {
 	if len(c.fallbacks) == 0 {
 		return false
@@ -141,7 +140,10 @@ func (c *call) failOver(o *outcome, now time.Time, wait time.Duration) bool {
 		return false // the origin works: a rate limit is not to be dodged
 	}
 	here := &d.stops[d.at]
-	here.notBefore, here.out = now.Add(wait), o.lost || o.hint > c.plan.Retry.MaxRetryAfter
+	here.notBefore, here.out = now, o.lost || o.hint > c.plan.Retry.MaxRetryAfter
+	if o.hint > 0 {
+		here.notBefore = now.Add(wait)
+	}
 	d.from++
 	return slices.ContainsFunc(d.stops, func(s stop) bool { return s.notBefore.IsZero() && c.open(s, now) })
 }
@@ -154,17 +156,25 @@ func (c *call) soonest(o *outcome, now time.Time, wait time.Duration) time.Durat
 	if d == nil || d.from == d.at {
 		return wait
 	}
-	backoff, out := wait-o.hint, d.stops[d.at].out
-	if out {
-		wait = 2 * forever
+	backoff, out, least := wait-o.hint, d.stops[d.at].out, wait
+	if out || c.shutOut(now) {
+		least = 2 * forever
 	}
 	for i, s := range d.stops {
 		rest := max(backoff, s.notBefore.Sub(now))
-		if i != d.at && !s.out && rest < wait && (out || c.open(s, now)) {
-			wait, o.hint, o.stop = rest, 0, ""
+		if i != d.at && !s.out && rest < least && (out || c.open(s, now)) {
+			wait, least, o.hint, o.stop = rest, rest, 0, ""
 		}
 	}
 	return wait
+}
+
+// shutOut reports whether the breaker where the call is would neither admit nor hold it.
+func (c *call) shutOut(now time.Time) bool {
+	c.host.mu.Lock()
+	defer c.host.mu.Unlock()
+	_, holds := c.host.breaker.holdsUntil(now, &c.local.Breaker, c.lastStart(now))
+	return !holds && c.blocked(c.host, c.local, now)
 }
 
 // openElsewhere reports whether another origin could take the call's next attempt.

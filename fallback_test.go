@@ -254,15 +254,19 @@ func TestFallbackBreakers(t *testing.T) {
 			require.Equal(t, 200, r.get().status)
 		}
 	})
-	inBubble(t, "a fallback's own entry sets its breaker", func(t *testing.T) {
-		r := newFallbackRig(t, steady.Policy{}, fallbackOrigins{"api": down, "b": down})
-		require.NoError(t, r.Configure(steady.Config{Hosts: map[string]steady.Policy{
-			"api.example.com": {Fallbacks: []string{"http://b.example.com"}},
-			"b.example.com":   {Breaker: steady.Breaker{Failures: 1, Cooldown: time.Hour}},
-		}}))
-		r.get()
-		assert.Equal(t, "api b api api api api", r.path(0))
-	})
+	for name, primary := range map[string]http.Handler{"": down, ", after a hint": steadytest.RetryAfter(503, 5*time.Second)} {
+		inBubble(t, "a fallback's own breaker opens"+name, func(t *testing.T) {
+			for range 20 { // whatever the jitter
+				r := newFallbackRig(t, steady.Policy{}, fallbackOrigins{"api": primary, "b": down})
+				require.NoError(t, r.Configure(steady.Config{Hosts: map[string]steady.Policy{
+					"api.example.com": {Retry: steady.Retry{Attempts: 4}, Fallbacks: []string{"http://b.example.com"}},
+					"b.example.com":   {Breaker: steady.Breaker{Failures: 1, Cooldown: time.Hour}},
+				}}))
+				r.get()
+				require.Equal(t, "api b api api", r.path(0))
+			}
+		})
+	}
 }
 
 func TestFallbackDownloadStaysWhereItBegan(t *testing.T) {

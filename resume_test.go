@@ -475,7 +475,7 @@ func TestResumeGivesExactBytesOrAnError(t *testing.T) {
 				n, got.err = resp.Body.Read(buf[:random.IntN(len(buf))])
 				got.body += string(buf[:n])
 			}
-			if got.err == io.EOF {
+			if errors.Is(got.err, io.EOF) {
 				assertDownload(t, want, reply{body: got.body})
 			} else {
 				assertBrokenDownload(t, want, got)
