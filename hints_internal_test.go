@@ -47,7 +47,9 @@ func FuzzHints(f *testing.F) {
 				h[quota.remaining] = []string{"0"}
 			}
 			h[name] = []string{value}
-			wait, _ := Retry{BaseDelay: Off}.Next(1, &http.Response{StatusCode: http.StatusTooManyRequests, Header: h, Body: http.NoBody}, nil)
+			o := outcome{resp: &http.Response{StatusCode: http.StatusTooManyRequests, Header: h, Body: http.NoBody}}
+			o.classify(&builtIn.Retry, false)
+			wait := o.hint
 			require.True(t, wait >= 0 && wait <= forever, "%s gave %v", name, wait)
 			if n, err := strconv.ParseUint(value, 10, 20); err == nil && n > 0 && name == "Retry-After" {
 				require.Equal(t, time.Duration(n)*time.Second, wait)

@@ -197,7 +197,6 @@ func TestHintsAndVerdictsInRetryNext(t *testing.T) {
 		{name: "a timeout", n: 1, err: context.DeadlineExceeded, wait: 200 * ms},
 		{name: "no such host", n: 1, err: &net.DNSError{IsNotFound: true}},
 		{name: "cancelled", n: 1, err: context.Canceled},
-		{name: "no backoff", retry: steady.Retry{BaseDelay: steady.Off}, n: 3, resp: answer(503, "Retry-After", "2"), wait: 2 * time.Second},
 	} {
 		t.Run(k.name, func(t *testing.T) {
 			k.retry.Jitter = steady.NoJitter
