@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"log"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -37,7 +36,7 @@ func ExampleTransport() {
 	defer shop.Close()
 
 	client := shop.Client()
-	client.Transport = &steady.Transport{Base: client.Transport, Logger: slog.Default()}
+	client.Transport = &steady.Transport{Base: client.Transport}
 	resp, err := client.Get(shop.URL)
 	if err != nil {
 		log.Fatal(err)

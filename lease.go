@@ -38,14 +38,14 @@ func (l *lease) Read(p []byte) (int, error) {
 		return 0, http.ErrBodyReadAfterClose
 	}
 	n, err := l.body.Read(p)
-	read := l.read.Add(int64(n))
+	read, ended := l.read.Add(int64(n)), err == io.EOF //nolint:errorlint // a Reader never wraps EOF
 	switch want := max(l.length, l.floor); {
-	case err == io.EOF && read < want: // a short body must never pass for the whole
+	case ended && read < want: // a short body must never pass for the whole
 		err = lengthError(read, want)
 		l.fail(err)
 	case l.length > 0 && read > l.length:
 		l.fail(lengthError(read, l.length))
-	case err == io.EOF:
+	case ended:
 		l.atEOF.Store(true)
 	case err != nil && !l.stopped.Load():
 		l.fail(fmt.Errorf("reading the request body: %w", err))
@@ -57,11 +57,7 @@ func (l *lease) Read(p []byte) (int, error) {
 // short body cannot pass for the whole.
 func (l *lease) checked(get getter) getter {
 	return func() (io.ReadCloser, error) {
-		body, err := get.open()
-		if err != nil {
-			return nil, err
-		}
-		return newLease(body, l.length, max(l.floor, l.read.Load())), nil
+		return newLease(&lateBody{get: get}, l.length, max(l.floor, l.read.Load())), nil
 	}
 }
 
@@ -100,4 +96,29 @@ func (l *lease) quiet(ctx context.Context, patience time.Duration) bool {
 	case <-ctx.Done():
 	}
 	return false
+}
+
+// lateBody is opened by its first Read. After a GOAWAY net/http may take a body
+// from GetBody, and neither read nor close it.
+type lateBody struct {
+	get  getter
+	once sync.Once
+	body io.ReadCloser
+	err  error
+}
+
+func (b *lateBody) Read(p []byte) (int, error) {
+	b.once.Do(func() { b.body, b.err = b.get.open() })
+	if b.err != nil {
+		return 0, b.err
+	}
+	return b.body.Read(p)
+}
+
+func (b *lateBody) Close() error {
+	b.once.Do(func() { b.err = http.ErrBodyReadAfterClose })
+	if b.err != nil {
+		return nil
+	}
+	return b.body.Close()
 }

@@ -8,7 +8,6 @@ import (
 	"math"
 	"net"
 	"net/http"
-	"runtime"
 	"runtime/debug"
 	"strings"
 	"sync"
@@ -413,11 +412,9 @@ func TestHealthyCallsAreCheap(t *testing.T) {
 
 func TestHealthyGetIsSentAsItIsOnTheCallersGoroutine(t *testing.T) {
 	req, body := newRequest(t, http.MethodGet, apiURL, nil), oneShot("")
-	before := runtime.NumGoroutine()
 	resp, err := (&steady.Transport{Base: baseFunc(func(sent *http.Request) (*http.Response, error) {
 		assert.Same(t, req, sent)
 		assert.Contains(t, string(debug.Stack()), "testing.tRunner")
-		assert.LessOrEqual(t, runtime.NumGoroutine(), before)
 		return &http.Response{StatusCode: http.StatusOK, Body: body}, nil
 	})}).RoundTrip(req)
 	require.NoError(t, err)

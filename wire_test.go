@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -296,4 +297,28 @@ func TestUnprocessedRequestIsSentAgainWithNoKey(t *testing.T) {
 			assert.EqualValues(t, 4, srv.requests.Load())
 		})
 	}
+}
+
+// After a GOAWAY net/http takes a body from GetBody, and drops it unclosed if it has to dial.
+func TestBodiesThatNetHTTPTakesAreClosed(t *testing.T) {
+	var open atomic.Int32
+	req := newRequest(t, http.MethodPut, apiURL, nil)
+	req.GetBody = func() (io.ReadCloser, error) {
+		open.Add(1)
+		return onClose{strings.NewReader("order"), func() { open.Add(-1) }}, nil
+	}
+	req.Body, _ = req.GetBody()
+	srv := &frameServer{steps: []frameStep{goAwayBefore}}
+	assert.Equal(t, 200, newRig(t, srv.transport(t), steady.Policy{}).do(req).status)
+	assert.Eventually(t, func() bool { return open.Load() == 0 }, 10*time.Second, time.Millisecond)
+}
+
+type onClose struct {
+	io.Reader
+	do func()
+}
+
+func (c onClose) Close() error {
+	c.do()
+	return nil
 }
