@@ -257,14 +257,14 @@ func TestSDKShouldRetryHeader(t *testing.T) {
 		steps  []http.Handler
 		want   string
 	}{
-		"attempts used up":            {steps: []http.Handler{failing}, want: "false"},
-		"another failure after one":   {steps: []http.Handler{failing, steadytest.Status(501)}, want: "false"},
-		"over the server's true":      {steps: []http.Handler{steadytest.Header("X-Should-Retry", "true", failing)}, want: "false"},
-		"unsafe to send again":        {policy: noKey, steps: []http.Handler{failing}, want: "false"},
-		"success":                     {steps: []http.Handler{failing, steadytest.Status(200)}},
-		"a status that is not ours":   {steps: []http.Handler{steadytest.Status(409)}},
-		"our retries are off":         {policy: once, steps: []http.Handler{failing}},
-		"a hint that is too long": {steps: []http.Handler{steadytest.RetryAfter(429, time.Hour)}},
+		"attempts used up":          {steps: []http.Handler{failing}, want: "false"},
+		"another failure after one": {steps: []http.Handler{failing, steadytest.Status(501)}, want: "false"},
+		"over the server's true":    {steps: []http.Handler{steadytest.Header("X-Should-Retry", "true", failing)}, want: "false"},
+		"unsafe to send again":      {policy: noKey, steps: []http.Handler{failing}, want: "false"},
+		"success":                   {steps: []http.Handler{failing, steadytest.Status(200)}},
+		"a status that is not ours": {steps: []http.Handler{steadytest.Status(409)}},
+		"our retries are off":       {policy: once, steps: []http.Handler{failing}},
+		"a hint that is too long":   {steps: []http.Handler{steadytest.RetryAfter(429, time.Hour)}},
 	} {
 		sdkRun(t, name, func(t *testing.T, srv *steadytest.Server) {
 			resp, err := sdkSend(t.Context(), sdkTransport(t, srv.Transport(), tt.policy), http.MethodPost, "X-Stainless-Retry-Count", "0")

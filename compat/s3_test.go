@@ -235,7 +235,7 @@ func TestS3Redirect(t *testing.T) {
 	})
 	t.Run("a plain client takes a GET for the upload", func(t *testing.T) {
 		elsewhere := steadytest.NewServer(t, s3OK)
-		srv := newS3Server(t, false, http.RedirectHandler(elsewhere.URL, 302))
+		srv := newS3Server(t, false, http.RedirectHandler(elsewhere.URL, http.StatusFound))
 		client := s3Client(t, srv, func(o *s3.Options) { o.HTTPClient = &http.Client{Transport: newTransport(t)} })
 		require.NoError(t, putObject(quick(t), client, strings.NewReader("tea")))
 		assertOneCall(t, elsewhere, 1)
