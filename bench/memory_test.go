@@ -53,7 +53,15 @@ func peakHeap(f func()) float64 {
 
 func TestMemory(t *testing.T) {
 	const size = 256 << 20
-	subjects := selected(t)
+	var entries []entry
+	for _, s := range selected(t) {
+		entries = append(entries, entry{s, tuned})
+	}
+	if wanted(ours) {
+		spool := tuned
+		spool.name, spool.Steady.Default.Retry.SpoolBytes = "remedy", size
+		entries = append(entries, entry{ours, spool})
+	}
 	path := filepath.Join(t.TempDir(), "upload")
 	if err := os.WriteFile(path, nil, 0o600); err != nil {
 		t.Fatal(err)
@@ -63,7 +71,7 @@ func TestMemory(t *testing.T) {
 	}
 	// upload PUTs the body to a sink that reads all of it, and answers 503 the
 	// first fail times.
-	upload := func(s subject, kind string, fail int64) bool {
+	upload := func(s entry, kind string, fail int64) bool {
 		body := io.LimitReader(zeros{}, size)
 		if kind == "file" {
 			f, err := os.Open(path)
@@ -83,7 +91,7 @@ func TestMemory(t *testing.T) {
 				return answer(r, 503), nil
 			}
 			return answer(r, 200), nil
-		}), tuned.config)
+		}), s.config)
 		r := newCall(t.Context(), 0, "PUT", simURL, body)
 		if kind == "file" {
 			r.ContentLength = size
@@ -91,8 +99,8 @@ func TestMemory(t *testing.T) {
 		return send(rt, r)
 	}
 	var rows []*report.Row
-	for _, s := range subjects {
-		r := &report.Row{Subject: s.Name, Setting: tuned.name}
+	for _, s := range entries {
+		r := &report.Row{Subject: s.Name, Setting: s.name}
 		for _, kind := range []string{"stream", "file"} {
 			r.Put(kind+"/peak_MiB", peakHeap(func() {
 				if !upload(s, kind, 0) {

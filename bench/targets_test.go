@@ -47,6 +47,8 @@ var targets = []report.Target{
 	atMost("lostresponse", "defaults/*-A/failed", 0),
 
 	// The settings that the docs advise must do what they are advised for.
+	atLeast("memory", "remedy/stream/survives_503", 1),
+	atMost("memory", "remedy/stream/peak_MiB", 12),
 	atMost("overdemand", "remedy/p50_ms", 12),
 	atMost("random429", "remedy/*/p50_ms", 12),
 	atMost("hiddenlimit", "remedy/others_p99_ms", 12),
