@@ -1,0 +1,45 @@
+package outbox_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/steady/steady/outbox"
+)
+
+func Example() {
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		fmt.Println("received", r.Header.Get("Idempotency-Key"))
+	}))
+	defer server.Close()
+	dir, _ := os.MkdirTemp("", "example")
+	defer os.RemoveAll(dir)
+
+	box, err := outbox.Open(filepath.Join(dir, "outbox.db"), outbox.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer box.Close()
+
+	req, _ := http.NewRequest(http.MethodPost, server.URL, strings.NewReader(`{"order": 42}`))
+	req.Header.Set("Idempotency-Key", "order-42")
+	entry, err := box.Enqueue(req)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(entry.Status)
+
+	// A program that stays up calls Run instead.
+	if err := box.Drain(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output:
+	// pending
+	// received order-42
+}
