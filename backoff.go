@@ -64,7 +64,7 @@ func (r Retry) Next(n int, resp *http.Response, err error) (wait time.Duration, 
 	}
 	// Decorrelated jitter depends on the waits before it; 64 are as good as all.
 	b := backoff{retries: max(0, n-64)}
-	for b.retries < max(n, 1) {
+	for range min(max(n, 1), 64) {
 		b.next(&r)
 	}
 	return max(o.hint, hintIn(err, time.Now())) + b.last, true

@@ -61,7 +61,8 @@ func (c *call) reserve(o *outcome, now time.Time) Reason {
 		}
 	}
 	// Pacing bounds the retries of refusals: either they are few, or a gate has them.
-	if c.local.Retry.Budget == Off || o.health == refusing && c.local.Limit.Rate != Off {
+	// The breaker bounds probes, and a call should not fail for having been one.
+	if c.local.Retry.Budget == Off || c.ticket.probe() || o.health == refusing && c.local.Limit.Rate != Off {
 		return ""
 	}
 	if !h.budget.take(now) {
@@ -126,7 +127,7 @@ func (c *call) dropResponse() {
 
 // finish gives the caller the last response, or else an error.
 func (c *call) finish(why Reason) (*http.Response, error) {
-	if why == reasonCanceled {
+	if c.stopped = why; why == reasonCanceled {
 		c.dropResponse()
 	}
 	if resp := c.resp; resp != nil {

@@ -184,6 +184,7 @@ func TestHintsAndVerdictsInRetryNext(t *testing.T) {
 		err   error
 		wait  time.Duration // zero for no retry
 	}{
+		{name: "no backoff", retry: steady.Retry{BaseDelay: steady.Off}, n: 3, resp: answer(503, "Retry-After", "2"), wait: 2 * time.Second},
 		{name: "first", n: 1, resp: answer(503), wait: 200 * ms},
 		{name: "zeroth", n: 0, resp: answer(503), wait: 200 * ms},
 		{name: "far past Attempts", n: math.MaxInt, resp: answer(503), wait: 10 * time.Second},

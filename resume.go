@@ -140,11 +140,18 @@ func (d *download) resume() error {
 	switch err := d.fetchRest(&c); {
 	case d.isClosed():
 		return http.ErrBodyReadAfterClose
+	case c.outlasted() && d.stuck < d.plan.Retry.Resumes:
+		return nil // still broken: a restart may take longer than one call's attempts
 	case err != nil:
 		return &downloadError{d.broke, err}
 	}
 	d.broke = nil
 	return nil
+}
+
+// outlasted reports whether the call gave up on a fault that may yet pass.
+func (c *call) outlasted() bool {
+	return c.stopped == reasonAttempts || c.stopped == reasonBudget || c.stopped == reasonCircuit
 }
 
 func (d *download) fetchRest(c *call) error {

@@ -566,3 +566,24 @@ func TestResumeCost(t *testing.T) {
 	assert.EqualValues(t, 1, allocationsOfGET(t, 200, 1000, hintDate, old))
 	assert.EqualValues(t, 1, allocationsOfGET(t, 206, 10, resumeTag, "Content-Range: bytes 0-9/1000"))
 }
+
+func TestResumeOutlastsARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const content = "0123456789"
+		file := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("ETag", `"v1"`)
+			http.ServeContent(w, r, "", time.Time{}, strings.NewReader(content))
+		})
+		srv := steadytest.Options{InMemory: true}.NewServer(t,
+			steadytest.CutBody(4, file), steadytest.Times(4, steadytest.Status(http.StatusBadGateway)), file)
+		transport := &steady.Transport{Base: srv.Transport()}
+		require.NoError(t, transport.Configure(steady.Config{Default: steady.Policy{Retry: steady.Retry{Attempts: 2}}}))
+
+		resp, err := (&http.Client{Transport: transport}).Get(srv.URL)
+		require.NoError(t, err)
+		defer resp.Body.Close()
+		got, err := io.ReadAll(resp.Body)
+		require.NoError(t, err)
+		assert.Equal(t, content, string(got))
+	})
+}

@@ -113,6 +113,7 @@ type call struct {
 	resp           *http.Response // the last, until it is the caller's
 	err            error          // of the last attempt
 	retryAt        time.Time
+	stopped        Reason
 
 	order uint64   // see age
 	quota routeKey // see quotaKey
