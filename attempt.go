@@ -11,19 +11,26 @@ import (
 
 // A flight is one attempt that needs more than the caller's own request: a
 // header, a body, a timer or a trace. It lasts until its response body ends.
+// A healthy POST allocates one, so it is kept small.
 type flight struct {
 	req    http.Request
-	cancel context.CancelCauseFunc // nil if nothing but the caller can end it
-	timer  *time.Timer             // for Timeout.Attempt or Total
-	expiry error                   // which of them
-	wire   *wire                   // nil if the request may be repeated
-	tries  *tries                  // nil unless net/http may repeat it under a key
 	key    [1]string               // backs the idempotency header
-	sealed bool                    // net/http cannot resend it
+	cancel context.CancelCauseFunc // nil if nothing but the caller can end it
+	timer  *time.Timer             // for Timeout.Attempt or Total, and then for Idle
+	wire   *wire                   // nil if the request may be repeated
 	lease  *lease
 	resend *resend              // nil for a call's first request
 	seat   atomic.Pointer[host] // where it has a place under Limit.Concurrent
-	body   watchedBody
+
+	repeats atomic.Int32 // times that the base sent a keyed request again
+	sealed  bool         // net/http cannot resend it
+	total   bool         // timer is for Timeout.Total
+
+	// For flightBody.
+	stalled bool
+	closed  atomic.Bool
+	body    io.ReadCloser
+	idle    time.Duration
 }
 
 // send makes one attempt.
@@ -56,31 +63,23 @@ func (c *call) plain() bool {
 // newFlight builds the next request. The copy is shallow, because a deep one
 // would miss the trailers that are set while the body is sent.
 func (c *call) newFlight(racing bool) *flight {
+	f, ctx := &flight{idle: c.plan.Timeout.Idle}, c.ctx
 	// Without GetBody net/http resends no body by itself, and its error says
 	// why it wanted to. Any other base may need GetBody, to sign for example.
 	_, direct := c.t.base().(*http.Transport)
-	sealed, once := direct && hasBody(c.req) && !idempotent(c.req.Method), c.onceOnly()
-	var f *flight
-	ctx := c.ctx
-	if c.key != "" && !sealed && !once {
-		both := new(struct { // one allocation
-			flight
-			counted tries
-		})
-		f, both.tries = &both.flight, &both.counted
-		ctx = f.tries.watch(ctx)
-	} else {
-		f = new(flight)
+	f.sealed = direct && hasBody(c.req) && !idempotent(c.req.Method)
+	once := c.onceOnly()
+	mayRepeat := c.key != "" && !f.sealed && !once
+	if mayRepeat && !c.body.inMemory {
+		ctx = f.countConnections(ctx)
 	}
 	if c.sent > 0 {
 		f.resend = &resend{before: c.sent}
 		ctx = context.WithValue(ctx, resendsKey{}, f.resend)
 	}
 	c.sent++
-	var limit time.Duration
-	limit, f.expiry = c.attemptLimit()
-	f.body.idle = c.plan.Timeout.Idle
-	if racing || once || f.expiry != nil || f.body.idle > 0 {
+	limit, timed := c.attemptLimit(f)
+	if racing || once || timed || f.idle > 0 {
 		ctx, f.cancel = context.WithCancelCause(ctx)
 	}
 	if once {
@@ -94,12 +93,15 @@ func (c *call) newFlight(racing bool) *flight {
 		f.req.Header = c.req.Header.Clone()
 	}
 	if c.addKey {
-		f.req.Header = withKey(c.req.Header, c.plan.Idempotency.Header, c.key, &f.key)
+		f.req.Header = c.withKey(&f.key)
 	}
-	if f.sealed = sealed; sealed {
+	switch {
+	case f.sealed:
 		f.req.GetBody = nil
-	} else if f.lease != nil && f.req.GetBody != nil {
+	case f.lease != nil && f.req.GetBody != nil:
 		f.req.GetBody = f.lease.checked(f.req.GetBody)
+	case mayRepeat && c.body.inMemory:
+		f.countRewinds()
 	}
 	if c.rerouted {
 		redirect(&f.req, c.host.origin)
@@ -108,26 +110,32 @@ func (c *call) newFlight(racing bool) *flight {
 		c.seated = false
 		f.seat.Store(c.host)
 	}
-	if f.expiry != nil {
+	if timed {
 		f.timer = time.AfterFunc(limit, f.expire)
 	}
 	return f
 }
 
-// attemptLimit is the time that an attempt has, and the error for running out.
-func (c *call) attemptLimit() (limit time.Duration, expiry error) {
-	if limit = c.plan.Timeout.Attempt; limit > 0 {
-		expiry = errAttemptTimeout
-	}
+// attemptLimit is the time that f has until its response headers.
+func (c *call) attemptLimit(f *flight) (limit time.Duration, timed bool) {
+	limit = c.plan.Timeout.Attempt
 	if !c.total.IsZero() {
-		if left := time.Until(c.total); expiry == nil || left <= limit {
-			return left, errTotalTimeout
+		if left := time.Until(c.total); limit <= 0 || left <= limit {
+			f.total = true
+			return left, true
 		}
 	}
-	return limit, expiry
+	return limit, limit > 0
 }
 
-func (f *flight) expire() { f.abort(f.expiry) }
+func (f *flight) expiry() error {
+	if f.total {
+		return errTotalTimeout
+	}
+	return errAttemptTimeout
+}
+
+func (f *flight) expire() { f.abort(f.expiry()) }
 
 // abort ends the flight early. HTTP/1 would wait for a blocked request body.
 func (f *flight) abort(cause error) {
@@ -147,9 +155,9 @@ func (f *flight) send(base http.RoundTripper) (resp *http.Response, err error) {
 			f.end()
 		}
 	}()
-	if ctx := f.req.Context(); f.lease != nil && ctx.Done() != nil {
+	if f.lease != nil && f.req.Context().Done() != nil {
 		// HTTP/1 would wait for a blocked request body, past any deadline.
-		defer context.AfterFunc(ctx, func() { f.lease.Close() })()
+		defer context.AfterFunc(f.req.Context(), func() { f.lease.Close() })()
 	}
 	resp, err = roundTrip(base, &f.req)
 	if f.resend != nil {
@@ -160,7 +168,7 @@ func (f *flight) send(base http.RoundTripper) (resp *http.Response, err error) {
 		if err == nil {
 			resp.Body.Close() // it came too late to be read
 		}
-		return nil, f.expiry
+		return nil, f.expiry()
 	}
 	if err != nil {
 		return nil, err
@@ -168,8 +176,8 @@ func (f *flight) send(base http.RoundTripper) (resp *http.Response, err error) {
 	// The body of a 101 is a connection, and NoBody is compared by identity.
 	if resp.Body != http.NoBody && resp.StatusCode != http.StatusSwitchingProtocols &&
 		(f.cancel != nil || f.seat.Load() != nil) {
-		f.body.flight, f.body.body = f, resp.Body
-		resp.Body, handedOver = &f.body, true
+		f.body, f.timer = resp.Body, nil
+		resp.Body, handedOver = flightBody{f}, true
 	}
 	return resp, nil
 }
@@ -216,46 +224,4 @@ func firstOf(a, b *http.Response) *http.Response {
 		return a
 	}
 	return b
-}
-
-// watchedBody ends its flight at EOF or Close, and enforces Timeout.Idle.
-type watchedBody struct {
-	flight  *flight
-	body    io.ReadCloser
-	idle    time.Duration
-	timer   *time.Timer
-	stalled bool
-	closed  atomic.Bool
-}
-
-func (b *watchedBody) Read(p []byte) (int, error) {
-	switch {
-	case b.stalled:
-		return 0, errIdleTimeout
-	case b.timer != nil:
-		b.timer.Reset(b.idle)
-	case b.idle > 0:
-		b.timer = time.AfterFunc(b.idle, b.stall)
-	}
-	n, err := b.body.Read(p)
-	if b.timer != nil && !b.timer.Stop() && err != io.EOF {
-		b.stalled, err = true, errIdleTimeout
-	}
-	if err != nil {
-		b.flight.end()
-	}
-	return n, err
-}
-
-func (b *watchedBody) stall() {
-	b.flight.abort(errIdleTimeout)
-	b.Close()
-}
-
-func (b *watchedBody) Close() error {
-	if b.closed.Swap(true) {
-		return nil
-	}
-	defer b.flight.end()
-	return b.body.Close()
 }

@@ -17,11 +17,12 @@ import (
 
 // upload gives each attempt of a call the whole request body.
 type upload struct {
-	source source        // nil if there is no body, or it is in memory
-	next   io.ReadCloser // for the next attempt; nil once handed over
-	last   *lease
-	floor  int64 // the most that an attempt has read
-	known  bool  // inspect has run
+	source   source        // nil if there is no body, or it is in memory
+	next     io.ReadCloser // for the next attempt; nil once handed over
+	last     *lease
+	floor    int64 // the most that an attempt has read
+	inMemory bool
+	known    bool // inspect has run
 }
 
 // A source can read a body from its start, for one attempt at a time.
@@ -34,11 +35,10 @@ type source interface {
 func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
 
 func (u *upload) inspect(req *http.Request, r *Retry) {
-	u.known = true
 	switch {
 	case !hasBody(req):
 	case inMemory(req):
-		u.next = req.Body
+		u.next, u.inMemory = req.Body, true
 	case req.GetBody != nil:
 		u.source, u.next = getter(req.GetBody), req.Body
 	case r.Attempts == 1 || retriedAbove(req):
@@ -144,6 +144,14 @@ func (u *upload) release(req *http.Request) {
 func inMemory(req *http.Request) bool {
 	return req.GetBody != nil && reflect.TypeOf(req.Body) == stock.body &&
 		slices.Contains(stock.getters, reflect.ValueOf(req.GetBody).Pointer())
+}
+
+// unread is the length of the rest of a body that is inMemory.
+func unread(body io.ReadCloser) int64 {
+	if r, ok := reflect.ValueOf(body).Field(0).Interface().(interface{ Len() int }); ok {
+		return int64(r.Len())
+	}
+	return 0
 }
 
 var stock = func() (s struct {

@@ -51,7 +51,7 @@ func (o *outcome) status() int {
 func (o *outcome) mayHaveRun() bool { return o.repeated() || !o.unsent && !notRun(o.status()) }
 
 // repeated reports whether the base sent a keyed request more than once.
-func (o *outcome) repeated() bool { return o.flight != nil && o.flight.tries.repeated() }
+func (o *outcome) repeated() bool { return o.flight != nil && o.flight.repeats.Load() > 0 }
 
 // classify gives the outcome its meaning for this call.
 func (c *call) classify(o *outcome) {

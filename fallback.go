@@ -32,12 +32,9 @@ func downgrades(scheme string, fallbacks []origin) bool {
 	return scheme == "https" && slices.ContainsFunc(fallbacks, func(o origin) bool { return o.scheme == "http" })
 }
 
-// findFallbacks fails a call that could be downgraded at once, so that the
+// checkFallbacks fails a call that could be downgraded at once, so that the
 // mistake does not wait for an outage to show.
-func (c *call) findFallbacks() error {
-	if c.fallbacks = c.plan.fallbacks; len(c.fallbacks) == 0 {
-		return nil
-	}
+func (c *call) checkFallbacks() error {
 	// The context follows a redirect, but its fallbacks are not another origin's.
 	if c.override != nil && redirectedAway(c.req) {
 		c.fallbacks = c.host.planIn(c.config).fallbacks

@@ -3,8 +3,8 @@ package steady
 import (
 	"crypto/rand"
 	"encoding/hex"
+	"maps"
 	"net/http"
-	"slices"
 	"strings"
 )
 
@@ -24,15 +24,15 @@ func idempotent(method string) bool {
 // chooseKey finds the caller's key, or makes one for the whole call.
 func (c *call) chooseKey() {
 	p := &c.plan.Idempotency
-	if idempotent(c.req.Method) || p.Mode == NoKey {
+	if p.Mode == NoKey {
 		return
 	}
-	if c.key = keyIn(c.req.Header, p.Header); c.key != "" || p.Mode == CallerKey {
+	if c.key, c.blankKey = keyIn(c.req.Header, p.Header); c.key != "" || p.Mode == CallerKey {
 		return
 	}
 	// After a 307 or 308 the client starts again from the caller's headers.
 	if from := c.req.Response; from != nil && from.Request != nil {
-		c.key = keyIn(from.Request.Header, p.Header)
+		c.key, _ = keyIn(from.Request.Header, p.Header)
 	}
 	if c.key == "" {
 		c.key = p.NewKey(c.req)
@@ -40,27 +40,32 @@ func (c *call) chooseKey() {
 	c.addKey = c.key != ""
 }
 
-// keyIn also finds a key that was put into the map under another spelling.
-func keyIn(h http.Header, name string) string {
+// keyIn also finds a key that was put into the map under another spelling. A
+// blank one is no key, but is reported.
+func keyIn(h http.Header, name string) (key string, blank bool) {
 	for k, v := range h {
-		if len(k) == len(name) && len(v) > 0 && strings.EqualFold(k, name) && strings.TrimSpace(v[0]) != "" {
-			return v[0]
+		if len(k) == len(name) && strings.EqualFold(k, name) {
+			if len(v) > 0 && strings.TrimSpace(v[0]) != "" {
+				return v[0], false
+			}
+			blank = true
 		}
 	}
-	return ""
+	return "", blank
 }
 
-// withKey copies h and adds the key, whose value it keeps in store.
-func withKey(h http.Header, name, key string, store *[1]string) http.Header {
-	out := make(http.Header, len(h)+1)
-	for k, v := range h {
-		if len(k) != len(name) || !strings.EqualFold(k, name) {
-			out[k] = slices.Clip(v)
-		}
+// withKey copies the caller's header and adds the key, whose value it keeps in store.
+func (c *call) withKey(store *[1]string) http.Header {
+	h, name := maps.Clone(c.req.Header), c.plan.Idempotency.Header
+	if h == nil {
+		h = http.Header{}
 	}
-	store[0] = key
-	out[name] = store[:]
-	return out
+	if c.blankKey {
+		maps.DeleteFunc(h, func(k string, _ []string) bool { return strings.EqualFold(k, name) })
+	}
+	store[0] = c.key
+	h[name] = store[:]
+	return h
 }
 
 // repeatable reports whether the request may be sent again after it may have run.
@@ -69,9 +74,12 @@ func (c *call) repeatable() bool { return c.key != "" || idempotent(c.req.Method
 // inProgress reports whether o may be the server's way to say that it is still
 // running an earlier request of this call, under the same key.
 func (c *call) inProgress(o *outcome) bool {
+	if o.status() != http.StatusConflict || !c.mayHaveRun && !o.repeated() {
+		return false
+	}
 	p := &c.plan.Idempotency
-	return o.status() == http.StatusConflict && (c.mayHaveRun || o.repeated()) &&
-		(c.key != "" || p.Mode != NoKey && keyIn(c.req.Header, p.Header) != "")
+	own, _ := keyIn(c.req.Header, p.Header)
+	return c.key != "" || p.Mode != NoKey && own != ""
 }
 
 // onceOnly reports whether net/http's own replays would break the policy.

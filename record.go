@@ -2,13 +2,25 @@ package steady
 
 import "time"
 
+// routine ends a call whose first attempt simply succeeded, on a host so busy
+// that its successes are only tallied. Nothing else needs to be judged then.
+func (c *call) routine(o *outcome) bool {
+	r := &c.plan.Retry
+	if !c.host.tally.open() || o.err != nil || o.resp.StatusCode >= 400 || c.attempts > 1 || c.ticket.probe() ||
+		r.Statuses != nil || r.Classify != nil ||
+		len(o.resp.Header) > 0 && quotaReset(o.resp.Header) > 0 || !c.host.tally.add() {
+		return false
+	}
+	if c.t.watched() {
+		c.emit(Event{Kind: EventAttempt, Status: o.resp.StatusCode, Took: o.took})
+	}
+	c.resp = nil
+	return true
+}
+
 // record tells the host, and whoever watches, how an attempt went.
 func (c *call) record(o *outcome) {
-	var was, state BreakerState
-	routine := o.health == healthy && o.stop == answered && o.pause == 0 && c.owed == 0 && !c.ticket.probe()
-	if !routine || !c.host.tally.add() {
-		was, state = c.recordInFull(o)
-	}
+	was, state := c.tellHost(o)
 	c.admitted = false
 	c.maybeSent = c.maybeSent || !o.unsent
 	c.mayHaveRun = c.mayHaveRun || o.mayHaveRun()
@@ -20,8 +32,8 @@ func (c *call) record(o *outcome) {
 	}
 }
 
-// recordInFull returns the breaker's state before and after.
-func (c *call) recordInFull(o *outcome) (was, state BreakerState) {
+// tellHost returns the breaker's state before and after.
+func (c *call) tellHost(o *outcome) (was, state BreakerState) {
 	h, p := c.host, c.local
 	h.mu.Lock()
 	defer h.unlock()

@@ -17,7 +17,7 @@ import (
 // makeResumable lets the body of a download go on after it breaks, if the rest
 // can be proved to belong to it.
 func (c *call) makeResumable(resp *http.Response) {
-	if len(resp.Header) == 0 || c.plan.Retry.Resumes == Off || methodOf(c.req) != http.MethodGet ||
+	if c.plan.Retry.Resumes == Off || methodOf(c.req) != http.MethodGet ||
 		hasBody(c.req) || resp.Body == http.NoBody || resp.Uncompressed {
 		return
 	}
@@ -167,7 +167,9 @@ func (d *download) fetchRest(c *call) error {
 	}
 	c.emit(Event{Kind: EventResume, Err: redact(d.broke, d.req), Wait: wait})
 	c.sleep(now.Add(wait), nil)
-	c.startClock()
+	if total := d.plan.Timeout.Total; total > 0 {
+		c.total = time.Now().Add(total)
+	}
 	resp, err := c.run()
 	if err != nil {
 		return err

@@ -19,6 +19,8 @@ type tally struct {
 	earning float64 // Retry.Budget, for each of them
 }
 
+func (t *tally) open() bool { return t.left.Load() > 0 }
+
 // add counts a success, or reports that it has to be recorded in full.
 func (t *tally) add() bool { return t.left.Add(-1) >= 0 }
 

@@ -45,7 +45,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return c.finish(reasonPermanent)
 	}
 	resp, err := c.run()
-	if err == nil {
+	if err == nil && len(resp.Header) > 0 {
 		c.makeResumable(resp)
 	}
 	return resp, err
@@ -65,7 +65,9 @@ func (c *call) run() (*http.Response, error) {
 		if c.hedges() {
 			c.race(&o)
 		} else {
-			c.send(&o)
+			if c.send(&o); c.routine(&o) {
+				return o.resp, nil
+			}
 			c.classify(&o)
 			c.record(&o)
 		}
@@ -89,6 +91,7 @@ type call struct {
 	total    time.Time // when Timeout.Total ends
 	key      string    // the idempotency key that makes it safe to resend
 	addKey   bool
+	blankKey bool // the caller's header has one, which ours replaces
 	resuming bool // it fetches the rest of a download, which no SDK would retry
 	body     upload
 
@@ -137,16 +140,19 @@ func (c *call) prepare() error {
 	c.host = c.t.hosts.get(key, c.req)
 	c.plan = c.override.apply(c.host.planIn(c.config))
 	c.local = c.plan
-	c.startClock()
-	c.chooseKey()
-	c.body.inspect(c.req, &c.plan.Retry)
-	return c.findFallbacks()
-}
-
-func (c *call) startClock() {
-	if d := c.plan.Timeout.Total; d > 0 {
-		c.total = time.Now().Add(d)
+	if c.plan.Timeout.Total > 0 {
+		c.total = time.Now().Add(c.plan.Timeout.Total)
 	}
+	if !idempotent(c.req.Method) {
+		c.chooseKey()
+	}
+	if c.body.known = true; c.req.Body != nil {
+		c.body.inspect(c.req, &c.plan.Retry)
+	}
+	if c.fallbacks = c.plan.fallbacks; len(c.fallbacks) > 0 {
+		return c.checkFallbacks()
+	}
+	return nil
 }
 
 // age is the call's place in a line. It is taken when the call first meets

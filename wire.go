@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"net/http/httptrace"
 	"net/textproto"
@@ -70,19 +71,24 @@ func (w *wire) stoppedReplay() bool { return w.replay.Load() != nil }
 // proves nothing.
 func (w *wire) neverConnected() bool { return w.asked.Load() && !w.got.Load() }
 
-// tries counts how often net/http sends a keyed request, which it may repeat by
-// itself. The answer to a repeat says nothing of the first, which may have run.
-type tries struct {
-	trace httptrace.ClientTrace
-	n     atomic.Int32
+// countConnections notes when net/http repeats a keyed request by itself. The
+// answer to a repeat says nothing of the first, which may have run.
+func (f *flight) countConnections(ctx context.Context) context.Context {
+	f.repeats.Store(-1)
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { f.repeats.Add(1) }})
 }
 
-func (t *tries) watch(ctx context.Context) context.Context {
-	t.trace.GotConn = func(httptrace.GotConnInfo) { t.n.Add(1) }
-	return httptrace.WithClientTrace(ctx, &t.trace)
+// countRewinds does the same for a body in memory, for less than a trace costs.
+// A base that asks for a copy before it has read the body only wants to sign it.
+func (f *flight) countRewinds() {
+	body, get := f.req.Body, f.req.GetBody
+	f.req.GetBody = func() (io.ReadCloser, error) {
+		if unread(body) < f.req.ContentLength {
+			f.repeats.Add(1)
+		}
+		return get()
+	}
 }
-
-func (t *tries) repeated() bool { return t != nil && t.n.Load() > 1 }
 
 // unconnected reports whether err came from setting up a connection. That is no
 // proof by itself: it may have been the connection for a replay.
