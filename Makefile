@@ -1,4 +1,5 @@
 MODULES := $(sort $(patsubst %/go.mod,%,$(shell find . -name go.mod -not -path '*/testdata/*')))
+FULL_SIZE := Gibibyte|LargeUploads|HealthyCallsAreCheap
 DOC_SEEDS := 1,2,3
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/.bin/$(LINT_VERSION)/golangci-lint
@@ -9,7 +10,9 @@ each = @set -e; for m in $(MODULES); do echo "== $$m: $(notdir $(firstword $(1))
 .PHONY: test bench lint tidy
 
 test:
-	$(call each,go test -race ./...)
+	$(call each,go test -race -timeout 30m ./...)
+	@echo "== .: the largest transfers and exact allocations, which the race detector would distort"
+	go test -run '$(FULL_SIZE)' .
 
 # RUN is a pattern for go test -run. ONLY names subjects and SEEDS seeds, with commas
 # between; with either, the docs are left as they are.

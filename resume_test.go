@@ -11,8 +11,6 @@ import (
 	"net/http"
 	"os"
 	"runtime"
-	"runtime/debug"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -494,7 +492,7 @@ func (r resumeRing) at(offset int64) []byte { return r[offset%int64(len(r)):] }
 func TestResumeGibibyteInFlatMemory(t *testing.T) {
 	const cuts = 100
 	size := int64(1 << 30)
-	if info, _ := debug.ReadBuildInfo(); testing.Short() || slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if testing.Short() || underRaceDetector() {
 		size /= 16 // the race detector checks each byte, several times
 	}
 	ring := resumeRing(resumeNoise(3, 1_000_003))
