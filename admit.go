@@ -5,6 +5,10 @@ import "time"
 // admit waits until an attempt may be sent, or says why it may not. It leaves
 // the call with an origin, a ticket and, under Limit.Concurrent, a place.
 func (c *call) admit() Reason {
+	if c.headStart != nil {
+		c.ticket = c.headStart.ticket
+		return ""
+	}
 	if c.ended() != nil {
 		return reasonCanceled
 	}

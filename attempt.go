@@ -39,7 +39,10 @@ func (c *call) send(o *outcome) {
 	if c.t.watched() {
 		start = time.Now()
 	}
-	if c.plain() {
+	if s := c.headStart; s != nil {
+		c.headStart, c.sent = nil, 1
+		o.resp, o.err = s.resp, s.err
+	} else if c.plain() {
 		c.sent++
 		c.body.handOver()
 		o.resp, o.err = roundTrip(c.t.base(), c.req)

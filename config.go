@@ -1,6 +1,7 @@
 package steady
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,6 +39,8 @@ func (t *Transport) Configure(cfg Config) error {
 	return nil
 }
 
+func (t *Transport) currentConfig() *config { return cmp.Or(t.config.Load(), unconfigured) }
+
 // config is a Config that is valid and resolved. It never changes.
 type config struct {
 	fallthru  *plan
@@ -50,11 +53,13 @@ type plan struct {
 	Policy             // every default filled in
 	set       Policy   // only what the user set, for WithPolicy to inherit
 	fallbacks []origin // Fallbacks, parsed
+	express   bool
 }
 
 func newPlan(set Policy) *plan {
 	fallbacks, _ := parseFallbacks(set.Fallbacks) // validated
-	return &plan{set.withDefaults(), set, fallbacks}
+	p := set.withDefaults()
+	return &plan{p, set, fallbacks, p.express()}
 }
 
 var unconfigured = &config{fallthru: newPlan(Policy{})}

@@ -1,14 +1,17 @@
 package steady
 
-import "time"
+import (
+	"net/http"
+	"time"
+)
 
 // routine ends a call whose first attempt simply succeeded, on a host so busy
 // that its successes are only tallied. Nothing else needs to be judged then.
 func (c *call) routine(o *outcome) bool {
 	r := &c.plan.Retry
-	if !c.host.tally.open() || o.err != nil || o.resp.StatusCode >= 400 || c.attempts > 1 || c.ticket.probe() ||
+	if !c.host.tally.open() || o.err != nil || c.attempts > 1 || c.ticket.probe() ||
 		r.Statuses != nil || r.Classify != nil ||
-		len(o.resp.Header) > 0 && quotaReset(o.resp.Header) > 0 || !c.host.tally.add() {
+		!unremarkable(o.resp) || !c.host.tally.add() {
 		return false
 	}
 	if c.t.watched() {
@@ -16,6 +19,11 @@ func (c *call) routine(o *outcome) bool {
 	}
 	c.resp = nil
 	return true
+}
+
+// unremarkable reports whether resp is a success that spends no quota.
+func unremarkable(resp *http.Response) bool {
+	return resp.StatusCode < 400 && (len(resp.Header) == 0 || quotaReset(resp.Header) == 0)
 }
 
 // record tells the host, and whoever watches, how an attempt went.

@@ -39,7 +39,20 @@ func NewClient() *http.Client { return &http.Client{Transport: &Transport{}} }
 // server's last response, whatever its status, or an [*Error] if there is none.
 // It never changes req, and always closes its body.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	c := call{t: t, req: req, ctx: req.Context()}
+	h := t.expressHost(req)
+	if h == nil {
+		return t.call(req, nil)
+	}
+	calm := h.calm.Load()
+	resp, err := roundTrip(t.base(), req)
+	if err == nil && unremarkable(resp) && (len(resp.Header) == 0 || strongValidator(resp.Header) == "") && h.tally.add() {
+		return resp, nil
+	}
+	return t.call(req, &headStart{resp, err, ticket{generation: calm - 1}})
+}
+
+func (t *Transport) call(req *http.Request, sent *headStart) (*http.Response, error) {
+	c := call{t: t, req: req, ctx: req.Context(), headStart: sent}
 	defer c.release()
 	if c.err = c.prepare(); c.err != nil {
 		return c.finish(reasonPermanent)
@@ -107,6 +120,7 @@ type call struct {
 	news      news
 
 	// What has happened so far.
+	headStart      *headStart
 	attempts, sent int // sent counts hedges too
 	maybeSent      bool
 	mayHaveRun     bool
@@ -130,9 +144,7 @@ func (c *call) prepare() error {
 	if c.override = overrideIn(c.ctx); c.override != nil && c.override.err != nil {
 		return c.override.err
 	}
-	if c.config = c.t.config.Load(); c.config == nil {
-		c.config = unconfigured
-	}
+	c.config = c.t.currentConfig()
 	key := hostKey{scheme: c.req.URL.Scheme, host: c.req.URL.Host}
 	if c.config.partition != nil {
 		key.partition = c.config.partition(c.req)
@@ -174,6 +186,9 @@ func (c *call) quotaKey() routeKey {
 // release gives back all that the call still holds, even if a callback panics.
 func (c *call) release() {
 	c.body.release(c.req)
+	if c.headStart != nil { // a new Config refused the call
+		c.resp = c.headStart.resp
+	}
 	c.dropResponse()
 	if c.seated {
 		c.host.vacate()
