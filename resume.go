@@ -49,7 +49,8 @@ type download struct {
 	partEnd             int64 // where body should end, or -1
 	stuck               int   // resumptions since the last byte
 	backoff             backoff
-	broke, err          error // what ended body, and what ended the download
+	hint                time.Duration // from the response that ended the last resumption
+	broke, err          error         // what ended body, and what ended the download
 
 	mu     sync.Mutex // Close may come from another goroutine
 	body   io.ReadCloser
@@ -117,7 +118,16 @@ func (e *downloadError) Error() string {
 	return fmt.Sprintf("%v; resuming the download: %v", e.broke, e.why)
 }
 
-func (e *downloadError) Unwrap() []error { return []error{e.broke, e.why} }
+// Is finds either cause, but never io.EOF: a connection that was closed on a
+// resumption must not pass for the end of the body.
+func (e *downloadError) Is(target error) bool {
+	return target != io.EOF && (errors.Is(e.broke, target) || errors.Is(e.why, target))
+}
+
+func (e *downloadError) As(target any) bool {
+	return errors.As(e.broke, target) || errors.As(e.why, target)
+}
+
 func (e *downloadError) Timeout() bool   { return isTimeout(e.broke) || isTimeout(e.why) }
 func (e *downloadError) Temporary() bool { return e.Timeout() }
 
@@ -140,7 +150,7 @@ func (d *download) resume() error {
 	switch err := d.fetchRest(&c); {
 	case d.isClosed():
 		return http.ErrBodyReadAfterClose
-	case c.outlasted() && d.stuck < d.plan.Retry.Resumes:
+	case c.outlasted() && d.stuck < d.plan.Retry.Resumes && d.hint <= d.plan.Retry.MaxRetryAfter:
 		return nil // still broken: a restart may take longer than one call's attempts
 	case err != nil:
 		return &downloadError{d.broke, err}
@@ -158,9 +168,10 @@ func (d *download) fetchRest(c *call) error {
 	if d.stuck >= d.plan.Retry.Resumes {
 		return fmt.Errorf("no progress in %d tries (Retry.Resumes)", d.stuck)
 	}
-	now, wait := time.Now(), time.Duration(0)
+	now, wait := time.Now(), d.hint
+	d.hint = 0
 	if d.stuck++; d.stuck > 1 {
-		wait = d.backoff.next(&d.plan.Retry)
+		wait += d.backoff.next(&d.plan.Retry)
 	}
 	if !c.inTime(now, now.Add(wait)) {
 		return errors.New("the next try would come after the deadline")
@@ -173,6 +184,11 @@ func (d *download) fetchRest(c *call) error {
 	resp, err := c.run()
 	if err != nil {
 		return err
+	}
+	if c.outlasted() {
+		o := outcome{resp: resp}
+		o.classify(&d.plan.Retry, false)
+		d.hint = o.hint
 	}
 	if err = d.accept(resp); err != nil || !d.swap(resp.Body, nil) {
 		resp.Body.Close()

@@ -586,3 +586,37 @@ func TestResumeOutlastsARestart(t *testing.T) {
 		assert.Equal(t, content, string(got))
 	})
 }
+
+func TestResumeObeysTheHintThatEndedATry(t *testing.T) {
+	p := steady.Policy{Retry: steady.Retry{Attempts: 1, Resumes: 5, Jitter: steady.NoJitter}}
+	for name, refusal := range map[string]http.Handler{
+		"503":           steadytest.RetryAfter(503, 30*time.Second),
+		"429":           steadytest.RetryAfter(429, 30*time.Second),
+		"a spent quota": hinted(403, "X-RateLimit-Remaining: 0", "X-RateLimit-Reset: 30"),
+	} {
+		onEachDownload(t, name, p, resumeSteps(resumeCut(400), refusal, resumeCut(400), resumeV1), func(t *testing.T, r *rig, _ *steadytest.Server) {
+			got := r.get()
+			assertDownload(t, resumeData, got)
+			assert.Equal(t, 30200*time.Millisecond, got.took)
+		})
+	}
+	for name, hint := range map[string]time.Duration{"past MaxRetryAfter": 2 * time.Minute, "past the deadline": time.Minute} {
+		onEachDownload(t, name, p, resumeSteps(resumeCut(400), steadytest.RetryAfter(503, hint), resumeV1), func(t *testing.T, r *rig, srv *steadytest.Server) {
+			got := r.getWith(within(t, 2*hint-time.Minute+time.Millisecond))
+			assertBrokenDownload(t, resumeData, got)
+			assert.Zero(t, got.took)
+			assert.Len(t, srv.Requests(), 2)
+		})
+	}
+}
+
+func TestResumeErrorNeverPassesForTheEnd(t *testing.T) {
+	inBubble(t, "the server hangs up on each resumption", func(t *testing.T) {
+		hangUp := http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+		srv := steadytest.Options{InMemory: true}.NewServer(t, resumeCut(400), hangUp)
+		got := newRig(t, srv.Transport(), steady.Policy{Breaker: steady.Breaker{Failures: steady.Off}}).get()
+		assertBrokenDownload(t, resumeData, got)
+		assert.ErrorIs(t, got.err, io.ErrUnexpectedEOF)
+		assert.ErrorIs(t, steadyError(t, got.err), io.EOF)
+	})
+}
