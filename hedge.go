@@ -44,9 +44,14 @@ func (c *call) hedges() bool {
 
 // A race is the copies of one attempt.
 type race struct {
-	running []*flight
+	running []entrant
 	results chan result
 	over    chan struct{}
+}
+
+type entrant struct {
+	flight *flight
+	start  time.Time
 }
 
 type result struct {
@@ -80,7 +85,7 @@ func (c *call) race(best *outcome) {
 			if res.panicked != nil {
 				panic(res.panicked) // on the caller's goroutine, as without hedging
 			}
-			r.running = slices.DeleteFunc(r.running, func(f *flight) bool { return f == res.flight })
+			r.running = slices.DeleteFunc(r.running, func(e entrant) bool { return e.flight == res.flight })
 			due = nil // a host that has just failed needs no more load
 			if c.settle(best, &res.outcome) {
 				c.won(&r, time.Since(start))
@@ -114,8 +119,8 @@ func (c *call) won(r *race, latency time.Duration) {
 	c.host.mu.Lock()
 	c.host.hedger.observe(latency)
 	c.host.mu.Unlock()
-	for range r.running {
-		c.record(&outcome{err: context.Canceled, cause: reasonCanceled})
+	for _, e := range r.running {
+		c.record(&outcome{err: context.Canceled, cause: reasonCanceled, took: time.Since(e.start)})
 	}
 }
 
@@ -123,9 +128,10 @@ func (c *call) launch(r *race) {
 	f, base, results, over := c.newFlight(true), c.t.base(), r.results, r.over
 	target := *f.req.URL // a loser may still read it when the caller has the request back
 	f.req.URL = &target
-	r.running = append(r.running, f)
+	start := time.Now()
+	r.running = append(r.running, entrant{f, start})
 	go func() {
-		res, start := result{outcome: outcome{flight: f}}, time.Now()
+		res := result{outcome: outcome{flight: f}}
 		defer func() {
 			res.panicked, res.took = recover(), time.Since(start)
 			select {
@@ -142,8 +148,8 @@ func (c *call) launch(r *race) {
 
 func (r *race) cancel() {
 	close(r.over)
-	for _, f := range r.running {
-		f.abort(context.Canceled)
+	for _, e := range r.running {
+		e.flight.abort(context.Canceled)
 	}
 }
 

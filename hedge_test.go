@@ -123,6 +123,18 @@ func TestHedgeWinnerStaysWholeAndLoserIsCancelled(t *testing.T) {
 	})
 }
 
+func TestHedgeReportsHowLongEachCopyRan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, hedgeBase(func(int) time.Duration { return 5 * time.Second }), hedgePolicy(2))
+		require.NoError(t, r.get().err)
+		var took []time.Duration
+		for _, e := range r.events(steady.EventAttempt) {
+			took = append(took, e.Took)
+		}
+		assert.Equal(t, []time.Duration{5 * time.Second, 4 * time.Second, 3 * time.Second}, took)
+	})
+}
+
 func TestHedgeClosesEveryLoser(t *testing.T) {
 	for name, first := range map[string]struct {
 		status int
