@@ -15,8 +15,11 @@ func Status(code int) http.Handler {
 	return Respond(code, http.StatusText(code))
 }
 
-// Respond answers with code and body.
+// Respond answers with code and body. A 204 or a 304 has no body.
 func Respond(code int, body string) http.Handler {
+	if code == http.StatusNoContent || code == http.StatusNotModified {
+		body = "" // HTTP/2 would send its length, and the client would miss it
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 		w.WriteHeader(code)

@@ -90,6 +90,16 @@ func TestScriptAndRecord(t *testing.T) {
 	})
 }
 
+func TestStatusesThatHaveNoBody(t *testing.T) {
+	inMemory(t, func(t *testing.T, o st.Options) {
+		for _, code := range []int{204, 304} {
+			srv := o.NewServer(t, st.Status(code))
+			got := read(client(srv).Get(srv.URL))
+			assert.Equal(t, answer{status: code, header: got.header}, got)
+		}
+	})
+}
+
 func TestTimedSteps(t *testing.T) {
 	inMemory(t, func(t *testing.T, o st.Options) {
 		srv := o.NewServer(t, st.Times(0, st.Reset()), st.Hang(), st.Delay(time.Hour, st.Status(202)), st.For(time.Minute, st.Status(503)))
