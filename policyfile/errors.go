@@ -1,6 +1,7 @@
 package policyfile
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"regexp"
@@ -67,6 +68,7 @@ var slips = []struct {
 	advice  string
 }{
 	{regexp.MustCompile(`(?m)^\s*\*\.`), `a host that begins with * needs quotes, as in "*.example.com"`},
+	{regexp.MustCompile(`(?m)^\s*\[[\da-fA-F:.]+\]:`), `an address in brackets needs quotes, as in "[::1]:8080"`},
 	{regexp.MustCompile(`(?m)(^|\s)/[/*]`), "a comment begins with #"},
 	{regexp.MustCompile(`\x{a0}`), "replace the non-breaking space with a plain one"},
 	{regexp.MustCompile(`(?m)^ *\t\s*[^\s"{}\[\]]`), "indent YAML with spaces, not tabs"},
@@ -78,6 +80,9 @@ func syntaxError(err error, data []byte) error {
 		return err
 	}
 	line, message := load.Mark.Line, load.Message
+	if line == 0 { // for a bad byte the parser gives only an offset
+		line = 1 + bytes.Count(data[:min(load.Mark.Index, len(data))], []byte("\n"))
+	}
 	if load.ContextMsg != "" && load.ContextMark.Line != line {
 		message += fmt.Sprintf(", %s that begins on line %d", load.ContextMsg, load.ContextMark.Line)
 	}

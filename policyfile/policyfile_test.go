@@ -160,6 +160,8 @@ func TestMistakes(t *testing.T) {
 		{"{\n\"hosts\": {},\n// why: because\n\"default\": {}}", "a comment begins with #"},
 		{"default:\n  retry:\n    attempts:\u00a02\n    resumes: 2", "non-breaking space"},
 		{"default: {}\n# caf\xe9 au lait\n", "UTF-8"},
+		{"default: {}\r\n# caf\xe9 au lait\r\n\r\n", "line 2: "},
+		{"default: {}\n\n# \x1b[0m\n", "line 3: "},
 		{"defaults: &d {}", "line 1: defaults: unknown key"},
 		{"default: {}\ndefault: {}", "line 2: default: repeated key, first on line 1"},
 		{"default:\n  breaker: off", "line 2: default.breaker: expected a mapping with some of the keys failures,"},
@@ -198,6 +200,8 @@ func TestMistakes(t *testing.T) {
 		{retry("statuses:\n    - 503\n    - 5xx"), `line 6: default.retry.statuses: "5xx" is not a whole number`},
 		{host("*.internal: {}"), "line 3: "},
 		{host("*.internal: {}"), "needs quotes"},
+		{host("[::1]:8080: {}"), "needs quotes"},
+		{host("[2001:db8::7]:443:\n    retry: {attempts: 2}"), "needs quotes"},
 
 		// The rest are refused by package steady.
 		{retry("multiplier: 0.5"), "line 4: default.retry.multiplier: "},
