@@ -91,7 +91,8 @@ func Instrument(t *steady.Transport, cfg Config) (unregister func() error, err e
 }
 
 // defaultBase has the settings of the base that a Transport makes for itself.
-func defaultBase() http.RoundTripper {
+// A test keeps the two in step.
+func defaultBase() *http.Transport {
 	base := cleanhttp.DefaultPooledTransport()
 	base.MaxIdleConns, base.MaxIdleConnsPerHost = 1024, 256
 	base.HTTP2 = &http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 10 * time.Second}

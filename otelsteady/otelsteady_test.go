@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -230,6 +231,42 @@ func TestHedgesAndResumes(t *testing.T) {
 		assert.Subset(t, r.metrics(), series{"steady.resumes{" + api + "}": 1, "steady.hedges{" + api + "}": 1})
 		assert.Len(t, r.spans.Ended(), 4)
 	})
+}
+
+func TestErrorTypeIgnoresTheCallersCause(t *testing.T) {
+	const limit = time.Second
+	cause := &net.OpError{Op: "read", Net: "tcp", Err: errors.New("another task failed")}
+	for _, k := range []struct {
+		name, want string
+		ctx        func(context.Context) (context.Context, context.CancelFunc)
+	}{
+		{"cancelled", "canceled", func(ctx context.Context) (context.Context, context.CancelFunc) {
+			ctx, cancel := context.WithCancelCause(ctx)
+			time.AfterFunc(limit, func() { cancel(cause) })
+			return ctx, func() {}
+		}},
+		{"a deadline", "timeout", func(ctx context.Context) (context.Context, context.CancelFunc) {
+			return context.WithTimeoutCause(ctx, limit, cause)
+		}},
+		{"Timeout.Total", "timeout", func(ctx context.Context) (context.Context, context.CancelFunc) {
+			return steady.WithPolicy(ctx, steady.Policy{Timeout: steady.Timeout{Total: limit}}), func() {}
+		}},
+	} {
+		t.Run(k.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, inMemory(t, st.Hang()), otelsteady.Config{})
+				ctx, cancel := k.ctx(t.Context())
+				defer cancel()
+				require.Error(t, r.call(ctx, http.MethodGet, "https://api.test"))
+
+				spans := r.spans.Ended()
+				require.Len(t, spans, 1)
+				assert.Equal(t, k.want, attrsOf(spans[0].Attributes())["error.type"])
+				assert.Equal(t, k.want, spans[0].Status().Description)
+				assert.Contains(t, r.metrics(), "http.client.request.duration{error.type="+k.want+",http.request.method=GET,"+api+"}")
+			})
+		})
+	}
 }
 
 func TestCrawlerKeepsSeriesBounded(t *testing.T) {

@@ -84,10 +84,18 @@ func (b *tracingBase) send(standIn *http.Request) (*http.Response, error) {
 	req.Header = standIn.Header
 	x.resp, x.err = b.base.RoundTrip(req)
 	if x.err != nil || x.resp == nil {
-		// After a timeout of steady's own, a base may report only a cancellation.
-		return nil, standInError{cmp.Or(context.Cause(ctx), x.err)}
+		return nil, standInError{cmp.Or(whyEnded(ctx), x.err)}
 	}
 	return &http.Response{StatusCode: x.resp.StatusCode, Proto: x.resp.Proto, Body: http.NoBody}, nil
+}
+
+// whyEnded is ctx.Err, but for steady's own timeouts, which cancel with a cause.
+// Any other cause is the caller's, and says nothing of this request.
+func whyEnded(ctx context.Context) error {
+	if errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
+		return context.DeadlineExceeded
+	}
+	return ctx.Err()
 }
 
 // CloseIdleConnections keeps the Transport's method of that name working.
