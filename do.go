@@ -9,7 +9,8 @@ import (
 
 // Do calls fn until it succeeds, with the backoff of p. It stops at once when
 // ctx ends or fn returns a [Permanent] error, and does not wait into a deadline.
-// It then returns an [*Error] that unwraps to the last failure.
+// It then returns an [*Error] that unwraps to the last failure. Only a timeout
+// followed by a cancellation is kept as text, so that Timeout reports false.
 //
 // An error says when to retry by having a method RetryAfter() time.Duration, or
 // by being an [*Error] with RetryAt set. The backoff is added to that.
@@ -19,7 +20,8 @@ import (
 // Timeout's Attempt and Total, which end the context that fn gets. The rest is
 // about HTTP or needs a memory of the host, and is ignored: Do has no budget,
 // breaker, limit or hedging. With a timeout set, that context also ends when
-// fn returns.
+// fn returns, so fn must not return what still needs it, such as open rows.
+// [WithPolicy] has no effect on Do.
 func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error)) (T, error) {
 	var zero T
 	if err := p.validate(); err != nil {
