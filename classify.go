@@ -182,7 +182,7 @@ func transient(status int) bool {
 func (o *outcome) classifyError() {
 	var below *Error
 	switch {
-	case errors.As(o.err, new(permanentError)):
+	case errors.As(o.err, new(permanentError)) || unencodable(o.err):
 		o.cause, o.stop = reasonPermanent, reasonPermanent
 	case unusable(o.err):
 		o.cause, o.stop, o.lost = reasonPermanent, reasonPermanent, true

@@ -167,3 +167,26 @@ func TestCancellationAfterATimeoutIsNotATimeout(t *testing.T) {
 		assert.ErrorContains(t, e, "Timeout.Attempt")
 	})
 }
+
+func TestRequestThatHTTP2RefusesFailsOnce(t *testing.T) {
+	for name, spoil := range map[string]func(*http.Request){
+		"Connection":        func(req *http.Request) { req.Header.Set("Connection", "X-Hop") },
+		"Upgrade":           func(req *http.Request) { req.Header.Set("Upgrade", "h2c") },
+		"Transfer-Encoding": func(req *http.Request) { req.Header.Set("Transfer-Encoding", "gzip") },
+		"Host":              func(req *http.Request) { req.Host = "a b" },
+		"path":              func(req *http.Request) { req.URL.Opaque = "orders" },
+		"trailer":           func(req *http.Request) { req.Trailer = http.Header{"Content-Length": nil} },
+		"too large":         func(req *http.Request) { req.Header.Set("Cookie", strings.Repeat("a", 2<<20)) },
+	} {
+		inBubble(t, name, func(t *testing.T) {
+			srv := steadytest.Options{InMemory: true, HTTP2: true}.NewServer(t, steadytest.Status(200))
+			r := newRig(t, srv.Transport(), steady.Policy{})
+			require.NoError(t, r.get().err) // brings the server's limits
+			req := newRequest(t, http.MethodGet, apiURL, nil)
+			spoil(req)
+			assert.Equal(t, 1, steadyError(t, r.do(req).err).Attempts)
+			assert.Zero(t, r.host().Failures)
+			assert.Len(t, srv.Requests(), 1)
+		})
+	}
+}

@@ -100,6 +100,18 @@ func malformed(req *http.Request, err error) bool {
 		req.Body == nil && req.ContentLength != 0 && says("with nil Body"))
 }
 
+// unencodable reports whether net/http had a connection, but could not put the
+// request on it. It says so only in words, which a test pins.
+func unencodable(err error) bool {
+	text := err.Error()
+	return slices.ContainsFunc(encodingFaults, func(words string) bool { return strings.Contains(text, words) })
+}
+
+var encodingFaults = []string{
+	"invalid Host header", "invalid Trailer key", "invalid request :path", "request header list larger than",
+	"invalid Connection request header", "invalid Upgrade request header", "invalid Transfer-Encoding request header",
+}
+
 func badHeader(h http.Header) bool {
 	for name, values := range h {
 		if !isToken(name) {
