@@ -51,10 +51,10 @@ func (c *call) passGates() (why Reason, current bool) {
 	return why, c.seated || !c.outdated()
 }
 
-// outdated reports whether the breaker has opened or closed since the call got
-// its ticket. The rest of this file, too, runs under the host's lock.
+// outdated reports whether the breaker has moved since the call got its ticket.
+// The rest of this file, too, runs under the host's lock.
 func (c *call) outdated() bool {
-	return c.local.Breaker.Failures != Off && c.ticket.generation != c.host.breaker.generation
+	return c.local.Breaker.Failures != Off && !c.host.breaker.honours(c.ticket)
 }
 
 // tryBreaker asks for a ticket for a call that has just come.
@@ -139,8 +139,9 @@ func (c *call) limit() bool {
 	if c.attempts > 0 {
 		ahead = 0 // a retry goes to the front
 	}
-	ok := c.inTime(since, l.slot(since, p, ahead)) && c.ended() == nil &&
-		c.queue(&l.line, c.age(), reasonLimit, c.lastStart(since), func(now time.Time) (bool, time.Time) {
+	last := c.lastStart(since)
+	ok := (last.IsZero() || !l.slot(since, p, ahead).After(last)) && c.ended() == nil &&
+		c.queue(&l.line, c.age(), reasonLimit, last, func(now time.Time) (bool, time.Time) {
 			if c.outdated() {
 				return true, time.Time{}
 			}

@@ -210,3 +210,36 @@ func TestBreakerCanBeTurnedOffWhileOpen(t *testing.T) {
 		assert.Equal(t, steady.BreakerClosed, r.host().Breaker)
 	})
 }
+
+func TestAnotherRouteDoesNotCutASetCooldownShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, stubStatuses(500, 500, 500, 500, 500, 200), textbook(0, time.Minute))
+		for range 5 {
+			r.get()
+		}
+		assert.ErrorIs(t, r.do(newRequest(t, http.MethodGet, apiURL+"/other", nil)).err, steady.ErrCircuitOpen)
+	})
+}
+
+func TestQueuedProbesDoNotCutASetCooldownShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := &stub{answer: func(int, *http.Request) (*http.Response, error) {
+			time.Sleep(10 * time.Second)
+			return newResponse(500), nil
+		}}
+		p := textbook(1, time.Minute)
+		p.Limit.Concurrent = 1
+		r := newRig(t, base, p)
+		r.get()
+		time.Sleep(time.Minute)
+
+		var wg sync.WaitGroup
+		wg.Go(func() { assert.Equal(t, 500, r.get().status) })
+		for range 3 { // each is let through by the silence, and waits for the first one's place
+			time.Sleep(3 * time.Second)
+			wg.Go(func() { assert.ErrorIs(t, r.get().err, steady.ErrCircuitOpen) })
+		}
+		wg.Wait()
+		assert.Equal(t, 2, base.sent())
+	})
+}

@@ -58,6 +58,12 @@ type ticket struct {
 
 func (t ticket) probe() bool { return !t.probeAt.IsZero() }
 
+// honours reports whether t, after a wait, is still leave to go: the breaker has
+// not opened or closed since, and no other probe has failed.
+func (b *breaker) honours(t ticket) bool {
+	return t.generation == b.generation && (!t.probe() || !b.failedAt.After(t.probeAt))
+}
+
 // admit lets a call on route through, or not.
 func (b *breaker) admit(now time.Time, p *Breaker, route routeKey) (ticket, bool) {
 	switch {
@@ -124,11 +130,10 @@ func (b *breaker) record(now time.Time, p *Breaker, t ticket, h health, route ro
 }
 
 func (b *breaker) fail(now time.Time, p *Breaker, t ticket, h health, route routeKey) {
-	if b.run++; b.run == 1 && p.Failures == 0 {
-		b.route = route
-	} else if b.route != route || p.Failures != 0 {
-		b.route = 0
+	if b.run++; b.run > 1 && b.route != route || p.Failures != 0 || p.Cooldown != 0 {
+		route = 0
 	}
+	b.route = route
 	switch {
 	case t.probe():
 		b.cooldown = min(2*b.cooldown, forever)

@@ -5,9 +5,9 @@ import "time"
 // limiter enforces a Limit. Its token bucket is one time: when the bucket
 // will be full again.
 type limiter struct {
-	line     line
-	fullAt   time.Time
-	inFlight int
+	line            line
+	fullAt, takenAt time.Time
+	inFlight        int
 }
 
 func (p *Limit) set() bool { return p.Rate > 0 || p.Concurrent > 0 }
@@ -17,11 +17,19 @@ func (l *limiter) slot(now time.Time, p *Limit, ahead int) time.Time {
 	if p.Rate <= 0 {
 		return now
 	}
-	from, intervals := latest(l.fullAt, now.Add(-slack)), ahead+1-p.Burst
+	from, intervals := latest(l.full(p), now.Add(-slack)), ahead+1-p.Burst
 	if intervals < 0 {
 		return from.Add(-p.intervals(-intervals))
 	}
 	return from.Add(p.intervals(intervals))
+}
+
+// full is fullAt under p. A bucket is at worst empty, whatever slower Limit drew on it before.
+func (l *limiter) full(p *Limit) time.Time {
+	if refilled := l.takenAt.Add(p.intervals(p.Burst)); refilled.Before(l.fullAt) {
+		return refilled
+	}
+	return l.fullAt
 }
 
 func (p *Limit) intervals(n int) time.Duration {
@@ -38,7 +46,7 @@ func (l *limiter) take(now, since time.Time, p *Limit) (bool, time.Time) {
 		return false, at
 	}
 	if p.Rate > 0 {
-		l.fullAt = latest(l.fullAt, slotTime(now, since)).Add(p.intervals(1))
+		l.fullAt, l.takenAt = latest(l.full(p), slotTime(now, since)).Add(p.intervals(1)), now
 	}
 	if p.Concurrent > 0 {
 		l.inFlight++

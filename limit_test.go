@@ -182,3 +182,26 @@ func TestLimitQueuedCallsObeyABreakerThatOpens(t *testing.T) {
 		assert.Less(t, time.Since(base.start), time.Second)
 	})
 }
+
+func TestLimitDoesNotWaitForASlotThatItWouldGiveUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tr, base := newLimited(t, steady.Policy{Limit: steady.Limit{Rate: 1}})
+		require.NoError(t, limitGet(t.Context(), tr, "/"))
+		require.ErrorIs(t, limitGet(within(t, 1050*time.Millisecond), tr, "/"), steady.ErrRateLimited)
+		assert.Zero(t, time.Since(base.start))
+	})
+}
+
+func TestRaisedLimitOwesNothingToTheOldOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tr, base := newLimited(t, steady.Policy{Limit: steady.Limit{Rate: 1, Burst: 100}})
+		for range 100 {
+			require.NoError(t, limitGet(t.Context(), tr, "/"))
+		}
+		require.NoError(t, tr.Configure(steady.Config{Default: steady.Policy{Limit: steady.Limit{Rate: 10}}}))
+		for range 2 {
+			require.NoError(t, limitGet(t.Context(), tr, "/"))
+		}
+		assert.Equal(t, []time.Duration{100 * time.Millisecond, 200 * time.Millisecond}, base.times[100:])
+	})
+}
