@@ -383,3 +383,20 @@ func TestUploadGoesOnIfItCannotBeSpooled(t *testing.T) {
 	assert.Equal(t, 503, r.do(newRequest(t, http.MethodPost, apiURL, oneShot(content))).status)
 	assertBodies(t, srv, 1, content)
 }
+
+func TestCancelWhileTheBodyIsStillBeingRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pr, pw := io.Pipe()
+		defer pw.Close()
+		r := newRig(t, baseFunc(func(req *http.Request) (*http.Response, error) {
+			go func() { _, _ = io.Copy(io.Discard, req.Body) }()
+			synctest.Wait()
+			return nil, io.ErrUnexpectedEOF
+		}), steady.Policy{Retry: steady.Retry{BaseDelay: steady.Off}})
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(50*time.Millisecond, cancel)
+		req := newRequest(t, http.MethodPut, apiURL, io.NopCloser(pr)).WithContext(ctx)
+		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(pr), nil }
+		assert.ErrorIs(t, r.do(req).err, context.Canceled)
+	})
+}

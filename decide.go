@@ -127,6 +127,9 @@ func (c *call) dropResponse() {
 
 // finish gives the caller the last response, or else an error.
 func (c *call) finish(why Reason) (*http.Response, error) {
+	if why == reasonBody && c.ended() != nil { // that cuts a rewind short
+		why = reasonCanceled
+	}
 	if c.stopped = why; why == reasonCanceled {
 		c.dropResponse()
 	}

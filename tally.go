@@ -29,7 +29,7 @@ func (h *host) book() int32 {
 	t := &h.tally
 	n := t.granted - max(0, t.left.Swap(0))
 	if t.granted = 0; n > 0 {
-		// They came right after the last record, or there would be no tally.
+		// Their times are unknown. On a host that stayed busy they came right after the last record.
 		h.counts.Attempts += int64(n)
 		h.budget.earn(h.used, t.earning*float64(n))
 		h.pacer.accepted.add(h.used, paceSpan, float64(n))
