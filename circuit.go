@@ -25,6 +25,9 @@ func (s BreakerState) String() string {
 	return "closed"
 }
 
+// MarshalText gives the name, so that Stats read well as JSON.
+func (s BreakerState) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
 const (
 	runMemory     = 16 // successes, over which meanRun is taken
 	firstCooldown = 100 * time.Millisecond

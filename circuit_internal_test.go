@@ -1,6 +1,7 @@
 package steady
 
 import (
+	"encoding/json"
 	"testing"
 	"time"
 
@@ -195,4 +196,10 @@ func TestBreakerSparesOtherRoutesUntilOneFails(t *testing.T) {
 	r.trip(failing)
 	_, ok = r.admit(r.now, &r.policy, 3)
 	assert.False(t, ok, "a set threshold is for the whole host")
+}
+
+func TestBreakerStateIsNamedInJSON(t *testing.T) {
+	got, err := json.Marshal([]BreakerState{BreakerClosed, BreakerOpen, BreakerHalfOpen})
+	require.NoError(t, err)
+	assert.JSONEq(t, `["closed", "open", "half-open"]`, string(got))
 }

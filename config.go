@@ -53,16 +53,17 @@ type plan struct {
 	Policy             // every default filled in
 	set       Policy   // only what the user set, for WithPolicy to inherit
 	fallbacks []origin // Fallbacks, parsed
+	config    *config  // that it is part of, if any
 	express   bool
 }
 
 func newPlan(set Policy) *plan {
 	fallbacks, _ := parseFallbacks(set.Fallbacks) // validated
 	p := set.withDefaults()
-	return &plan{p, set, fallbacks, p.express()}
+	return &plan{Policy: p, set: set, fallbacks: fallbacks, express: p.express()}
 }
 
-var unconfigured = &config{fallthru: newPlan(Policy{})}
+var unconfigured, _ = compile(Config{})
 
 func compile(cfg Config) (*config, error) {
 	if err := cfg.Default.validate(); err != nil {
@@ -72,6 +73,7 @@ func compile(cfg Config) (*config, error) {
 		return nil, errors.New("Default: Fallbacks would get the credentials of every host: set them in a host's entry") //nolint:staticcheck // a field's name
 	}
 	c := &config{newPlan(cfg.Default.clone()), map[pattern]*plan{}, cfg.Partition}
+	c.fallthru.config = c
 	written := map[pattern]string{}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Hosts)) {
 		pat, err := parsePattern(name)
@@ -88,7 +90,7 @@ func compile(cfg Config) (*config, error) {
 		if pat.port == defaultPort("https") && downgrades("https", p.fallbacks) {
 			return nil, fmt.Errorf("host %q: %w", name, errDowngrade)
 		}
-		written[pat], c.hosts[pat] = name, p
+		written[pat], c.hosts[pat], p.config = name, p, c
 	}
 	return c, nil
 }

@@ -10,61 +10,55 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unique"
 )
 
 // host is the state of one origin and partition.
 type host struct {
-	key         hostKey
-	origin      origin
-	name, label string // the origin and the partition, as they may be shown
-
-	binding atomic.Pointer[binding]
+	key  hostKey
+	plan atomic.Pointer[plan]
 
 	// calm is the breaker's generation plus one while a call has nothing to
 	// wait for, and otherwise 0. It lets a healthy call in without the lock.
 	calm atomic.Uint64
 
-	_     [64]byte // calls on other cores only read the fields above
-	tally tally
+	// These also keep the cache line above, which calls only read, from the writes below.
+	origin      origin
+	name, label string // the origin and the partition, as they may be shown
 
+	tally   tally
 	mu      sync.Mutex
 	used    time.Time
-	counts  HostStats
-	breaker breaker
 	budget  budget
 	pacer   pacer
 	pauses  pauses
+	breaker breaker
+	counts  HostStats
 	limiter limiter
 	hedger  *hedger
 }
 
 func newHost(key hostKey, req *http.Request) *host {
 	// The key's strings may be slices of a long URL.
-	key = hostKey{strings.Clone(key.scheme), strings.Clone(key.host), strings.Clone(key.partition)}
+	key = hostKey{unique.Make(key.scheme).Value(), strings.Clone(key.host), strings.Clone(key.partition)}
 	h := &host{key: key, origin: originOf(&url.URL{Scheme: key.scheme, Host: key.host}), used: time.Now()}
 	h.name, h.label = h.origin.String(), partitionLabel(key.partition, req)
 	h.calm.Store(1)
 	return h
 }
 
-// A binding remembers a host's plan under one config.
-type binding struct {
-	config *config
-	plan   *plan
-}
-
 func (h *host) planIn(c *config) *plan {
-	b := h.binding.Load()
-	if b == nil || b.config != c {
-		b = &binding{c, c.planFor(h.origin)}
-		h.binding.Store(b)
-		if b.plan.Breaker.Failures == Off { // nothing else would close it now
+	p := h.plan.Load()
+	if p == nil || p.config != c {
+		p = c.planFor(h.origin)
+		h.plan.Store(p)
+		if p.Breaker.Failures == Off { // nothing else would close it now
 			h.mu.Lock()
 			h.breaker.close()
 			h.unlock()
 		}
 	}
-	return b.plan
+	return p
 }
 
 func (h *host) isCalm() bool {

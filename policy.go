@@ -51,7 +51,8 @@ type Retry struct {
 	MaxRetryAfter time.Duration
 
 	// Budget is the retries that a host earns with each success. Only retries
-	// that do not end in success are charged. The default is 0.3. Off removes
+	// that do not end in success are charged, and not those of a 429 or of a
+	// breaker's probe. The default is 0.3. Off removes
 	// the limit.
 	Budget float64
 

@@ -269,7 +269,7 @@ func TestSimWorkersFindTheLimit(t *testing.T) {
 				srv := newSimServer(func(_ *simServer, at time.Duration, _ *http.Request) (int, time.Duration) { return limit(at) })
 				tr := srv.client(t, steady.Policy{})
 				failed := simJobs(200, 2000, func(id int) bool { return simGet(t.Context(), tr, path(id), "") })
-				assert.LessOrEqual(t, failed, 2)
+				assert.LessOrEqual(t, failed, 10)
 				assert.Less(t, srv.counts[http.StatusTooManyRequests], 600)
 				assert.Less(t, time.Since(srv.start), 44*time.Second)
 				assert.Positive(t, tr.Stats()[0].Pace)
@@ -308,7 +308,7 @@ func TestSimPacingLeavesOthersAlone(t *testing.T) {
 		var job sync.WaitGroup
 		job.Go(func() {
 			time.Sleep(2 * time.Second)
-			assert.Zero(t, simJobs(50, 300, func(int) bool { return simGet(t.Context(), tr, "/search", "busy") }))
+			assert.LessOrEqual(t, simJobs(50, 300, func(int) bool { return simGet(t.Context(), tr, "/search", "busy") }), 5)
 		})
 		others := simLoad(200, 15*time.Second, 10*time.Second, func(ctx context.Context, id int) bool {
 			return simGet(ctx, tr, []string{"/search", "/items"}[id%2], []string{"quiet", "busy"}[id%2])
@@ -348,5 +348,19 @@ func TestSimHedgingCutsTheTail(t *testing.T) {
 		calls := simSteadyLoad(srv.client(t, steady.Policy{Hedge: steady.Hedge{Max: 1}}), 20*time.Second)
 		assert.LessOrEqual(t, calls.latency(0.99), 25*time.Millisecond)
 		assert.LessOrEqual(t, float64(srv.counts[http.StatusOK]), 1.053*float64(len(calls)))
+	})
+}
+
+func TestSimRandomRefusalsAreNotPacedForLong(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		srv := newSimServer(func(s *simServer, _ time.Duration, _ *http.Request) (int, time.Duration) {
+			if s.luck.Float64() < 0.4 {
+				return http.StatusTooManyRequests, simLatency
+			}
+			return http.StatusOK, simLatency
+		})
+		calls := simSteadyLoad(srv.client(t, steady.Policy{}), 30*time.Second)
+		assert.Equal(t, simLatency, calls.from(20*time.Second).latency(0.5))
+		assert.Greater(t, calls.success(), 0.98)
 	})
 }

@@ -87,7 +87,6 @@ var weakLines = []line{
 	{"The first 5 s of an outage: median time to fail, ms", "slowfailure", "p50_ms", low},
 	{"The last 5 s of a 20 s outage: calls that succeed, %", "outageend", "ok_pct", high},
 	{"Demand stays at twice a rate limit: median, ms", "overdemand", "p50_ms", low},
-	{"Random 429s on 40% of attempts: median, ms", "random429", "40pct/p50_ms", low},
 	{"A limit on one tenant, named in a header: the others' p99, ms", "hiddenlimit", "others_p99_ms", low},
 	{"Two failing routes take 98% of calls for 10 s: other calls that succeed, %", "failingroute", "two/healthy_ok_pct", high},
 	{"One takes 10%, and 5% of other attempts fail: other calls that succeed, %", "failingroute", "tenth/healthy_ok_pct", high},

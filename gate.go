@@ -1,0 +1,99 @@
+package steady
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	gateLife    = 10 * time.Second // after the last refusal
+	repaceEvery = 250 * time.Millisecond
+	maxPaceWait = time.Minute
+	shutRun     = 16 // refusals in a row that mean that nothing gets through
+	leastPeak   = 20 // below it, chance alone can move a rate threefold
+)
+
+// A gate watches one route and credential from its first refusal on. Once
+// armed, it lets calls through a little faster than the server accepts them.
+type gate struct {
+	traffic
+	armed                    bool
+	run                      int // refusals in a row
+	since, refusedAt, slotAt time.Time
+	line                     line
+
+	// For overflow: the first and the last of a series.
+	fullSince, fullAt time.Time
+
+	// For judge.
+	sent, served fading  // slots, and the successes since the first
+	peak         float64 // of served, since most requests were last refused
+	futile       bool    // pacing was seen not to help
+}
+
+func (g *gate) over(now time.Time) bool { return len(g.line) == 0 && now.Sub(g.refusedAt) >= gateLife }
+
+// pace is in requests a second. It doubles for each second without a refusal
+// after the first, so that a limit that was raised is soon found.
+func (g *gate) pace(now time.Time) float64 {
+	quiet := min(now.Sub(g.refusedAt), gateLife).Seconds()
+	return (1.1*g.accepted.add(now, paceSpan, 0) + 0.5) * math.Exp2(max(0, quiet-1))
+}
+
+// wait is the likely wait of a call that has ahead others before it.
+func (g *gate) wait(now time.Time, ahead int) time.Duration {
+	return duration(float64(ahead) * float64(time.Second) / g.pace(now))
+}
+
+// hopeless reports whether a new call would get no slot within patience. The
+// pace may be about to rise, so it is trusted only once a call has waited in vain.
+func (g *gate) hopeless(now time.Time, patience time.Duration) bool {
+	return now.Sub(g.fullAt) < gateLife && g.wait(now, len(g.line)) > patience
+}
+
+// take gives a slot to a call that has waited since then, or says when to try again.
+func (g *gate) take(now, since time.Time) (bool, time.Time) {
+	if !g.armed {
+		return true, time.Time{}
+	}
+	next := g.slotAt.Add(g.wait(now, 1))
+	if now.Before(next) {
+		return false, earliest(next, now.Add(repaceEvery))
+	}
+	if now.Sub(g.slotAt) > paceSpan/2 { // the rate fell for want of calls
+		g.peak = 0
+	}
+	g.sent.add(now, paceSpan, 1)
+	g.slotAt = latest(next, slotTime(now, since))
+	return true, time.Time{}
+}
+
+// judge ends the pacing if refusals do not depend on it. Under a real limit,
+// the accepted rate cannot fall to a third while 40% of requests get through.
+func (g *gate) judge(now time.Time) {
+	served := g.served.add(now, paceSpan, 0)
+	if g.peak = max(g.peak, served); g.run > shutRun || served < 0.4*g.sent.add(now, paceSpan, 0) {
+		g.peak = served
+	}
+	if g.peak >= leastPeak && served < g.peak/3 {
+		g.futile, g.peak = true, 0
+		g.disarm()
+	}
+}
+
+func (g *gate) disarm() {
+	g.armed = false
+	g.line.wake()
+}
+
+// overflow notes a call that got no slot in time. If that goes on while few are
+// refused, stray refusals have starved a gate that was armed by mistake.
+func (g *gate) overflow(now time.Time) {
+	if now.Sub(g.fullAt) > paceSpan {
+		g.fullSince = now
+	}
+	g.fullAt = now
+	if now.Sub(g.fullSince) >= 2*paceSpan && g.excess(now) < -fewRefusals {
+		g.disarm()
+	}
+}
