@@ -45,8 +45,8 @@ func (c *call) tellHost(o *outcome) (was, state BreakerState) {
 	h, p := c.host, c.local
 	h.mu.Lock()
 	defer h.unlock()
-	booked, now := h.book(), time.Now()
-	gap := now.Sub(h.used)
+	now := time.Now()
+	booked, gap := h.book(now), now.Sub(h.used)
 	h.used = now
 	h.counts.Attempts++
 

@@ -364,3 +364,21 @@ func TestSimRandomRefusalsAreNotPacedForLong(t *testing.T) {
 		assert.Greater(t, calls.success(), 0.98)
 	})
 }
+
+func TestSimBurstAfterAnIdleSpellIsPacedLikeTheFirst(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		limit := simLimit(64)
+		srv := newSimServer(func(_ *simServer, at time.Duration, _ *http.Request) (int, time.Duration) { return limit(at) })
+		tr := srv.client(t, steady.Policy{})
+		get := func(int) bool { return simGet(t.Context(), tr, "/ok", "") }
+		require.Zero(t, simJobs(64, 64, get))
+		time.Sleep(time.Minute)
+
+		require.Zero(t, simJobs(64, 64, get))
+		var refused sync.WaitGroup
+		refused.Go(func() { simJobs(100, 100, get) })
+		time.Sleep(2 * simLatency)
+		assert.Greater(t, tr.Stats()[0].Pace, 60.0)
+		refused.Wait()
+	})
+}

@@ -35,7 +35,7 @@ func (t *Transport) Stats() []HostStats {
 	now := time.Now()
 	for h := range t.hosts.all() {
 		h.mu.Lock()
-		h.book()
+		h.book(now)
 		s := h.counts
 		s.Host, s.Partition = h.name, h.label
 		s.Breaker, s.Budget, s.Pace = h.breaker.state, max(0, h.budget.balance(now)), h.pacer.total(now)

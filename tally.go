@@ -25,14 +25,14 @@ func (t *tally) open() bool { return t.left.Load() > 0 }
 func (t *tally) add() bool { return t.left.Add(-1) >= 0 }
 
 // book moves the tally into h's state, and returns how much it held. It needs h's lock.
-func (h *host) book() int32 {
+func (h *host) book(now time.Time) int32 {
 	t := &h.tally
 	n := t.granted - max(0, t.left.Swap(0))
 	if t.granted = 0; n > 0 {
-		// Their times are unknown. On a host that stayed busy they came right after the last record.
+		// Their times are unknown. If a refusal ends the tally, they are likely to be its cause.
 		h.counts.Attempts += int64(n)
-		h.budget.earn(h.used, t.earning*float64(n))
-		h.pacer.accepted.add(h.used, paceSpan, float64(n))
+		h.budget.earn(now, t.earning*float64(n))
+		h.pacer.accepted.add(now, paceSpan, float64(n))
 		if h.breaker.meanRun > 0 {
 			h.breaker.meanRun *= math.Pow(1-1.0/runMemory, float64(n))
 		}

@@ -50,7 +50,7 @@ var targets = []report.Target{
 	atLeast("memory", "remedy/stream/survives_503", 1),
 	atMost("memory", "remedy/stream/peak_MiB", 12),
 	atMost("overdemand", "remedy/p50_ms", 12),
-	atMost("random429", "*/p50_ms", 20),
+	atMost("random429", "*/*/p50_ms", 20),
 	atMost("hiddenlimit", "remedy/others_p99_ms", 12),
 	atLeast("failingroute", "remedy/*/healthy_ok_pct", 99.9),
 	atLeast("restart", "remedy/*/goodput_pct", 97),
