@@ -32,7 +32,8 @@ type Config struct {
 	// read a flag and not probe. Nil means always.
 	Online func(context.Context) bool
 
-	// Timeout limits one attempt, upload included. The default is 30 s.
+	// Timeout limits one request, upload included, in place of the transport's Timeout.Attempt.
+	// The default is 30 s. Before it leaves, a request may wait as long for a rate limit.
 	Timeout time.Duration
 
 	// MaxBodyBytes is the largest body that Enqueue takes: 16 MiB by default, 128 MiB at most.

@@ -171,6 +171,28 @@ func TestBrokenRouteDoesNotHoldUpItsHost(t *testing.T) {
 	})
 }
 
+func TestWaitForALimitIsNotPartOfTheTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := &network{answer: func(req *http.Request) (int, error) {
+			select {
+			case <-time.After(7 * time.Second):
+				return 200, nil
+			case <-req.Context().Done():
+				return 0, req.Context().Err()
+			}
+		}}
+		transport := &steady.Transport{Base: n.client().Transport}
+		require.NoError(t, transport.Configure(steady.Config{Default: steady.Policy{Limit: steady.Limit{Concurrent: 1}}}))
+		box := open(t, newPath(t), outbox.Config{Client: &http.Client{Transport: transport}, Retry: steady.Retry{Attempts: 1}})
+		for range 20 {
+			enqueue(t, box, "http://api.test", "x")
+		}
+		runFor(t, box, 10*time.Minute)
+		assert.Empty(t, conformance.List(t, box, 0))
+		assert.Len(t, n.times, 20)
+	})
+}
+
 // A bubble's clock starts in the year 2000, so to go from real time into one is to set the clock back.
 func TestClockSetBack(t *testing.T) {
 	path := newPath(t)

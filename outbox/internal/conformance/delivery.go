@@ -139,19 +139,34 @@ var deliveryTests = map[string]func(*rig){
 	},
 
 	"an attempt is one request on any client": func(r *rig) {
-		for name, client := range clients(steady.Policy{Hedge: steady.Hedge{Max: 2, Delay: time.Nanosecond}}) {
+		spare := r.server()
+		policy := steady.Policy{Hedge: steady.Hedge{Max: 2, Delay: time.Nanosecond}, Fallbacks: []string{spare.URL}}
+		for name, client := range clients(policy) {
 			r.sub(name, func(r *rig) {
 				// net/http replays a keyed request when a connection that it reused dies.
-				s := r.server(Answer(200), drop)
+				s := r.server(Answer(200), drop, Answer(200), drop, Answer(503))
 				r.open(outbox.Config{Client: client, Retry: slow})
 				r.deliver()
-				for range 2 {
-					r.enqueue(Post(s.URL, "x"))
+				for _, method := range []string{"POST", "POST", "PUT", "PUT", "GET"} { // a POST is never hedged
+					req := Post(s.URL, "x")
+					req.Method = method
+					r.enqueue(req)
 					assert.Equal(r, 1, r.outcome().Entry.Attempts)
 				}
-				assert.Len(r, s.Hits(), 2)
+				assert.Len(r, s.Hits(), 5)
+				assert.Empty(r, spare.Hits())
 			})
 		}
+	},
+
+	"behind an open breaker the one request goes to a fallback": func(r *rig) {
+		dead, spare := r.server(Answer(503)), r.server()
+		policy := steady.Policy{Breaker: steady.Breaker{Failures: 1, Cooldown: time.Hour}, Fallbacks: []string{spare.URL}}
+		r.open(outbox.Config{Client: clients(policy)["steady"], Retry: steady.Retry{BaseDelay: steady.Off}})
+		r.enqueue(Post(dead.URL, "x"))
+		r.deliver()
+		o := r.final()
+		assert.Equal(r, []any{true, 2, 1, 1}, []any{o.Delivered, o.Entry.Attempts, len(dead.Hits()), len(spare.Hits())})
 	},
 
 	"an attempt has a timeout": func(r *rig) {
@@ -159,6 +174,9 @@ var deliveryTests = map[string]func(*rig){
 		r.enqueue(Post(r.server(Hang).URL, "x"))
 		r.deliver()
 		o := r.outcome()
+		for o.Entry.Attempts == 0 { // a busy machine can use up the time before the request leaves
+			o = r.outcome()
+		}
 		assert.ErrorIs(r, o.Err, context.DeadlineExceeded)
 		assert.Equal(r, []any{outbox.Pending, 1, "timed out"}, []any{o.Entry.Status, o.Entry.Attempts, o.Entry.Reason})
 	},
@@ -361,7 +379,7 @@ func spent(entries []outbox.Entry) (attempts int) {
 func clients(p steady.Policy) map[string]*http.Client {
 	configured := func() *steady.Transport {
 		t := new(steady.Transport)
-		if err := t.Configure(steady.Config{Default: p}); err != nil {
+		if err := t.Configure(steady.Config{Hosts: map[string]steady.Policy{"127.0.0.1": p}}); err != nil {
 			panic(err)
 		}
 		return t

@@ -18,12 +18,28 @@ const (
 	drainTime    = 250 * time.Millisecond
 )
 
-var oneRequest = steady.Policy{
-	Retry:       steady.Retry{Attempts: 1, Resumes: steady.Off},
-	Breaker:     steady.Breaker{Hold: steady.Off},
-	Hedge:       steady.Hedge{Max: steady.Off},
-	Idempotency: steady.Idempotency{Mode: steady.CallerKey},
+// oneRequest returns the context of an attempt. The transport may wait up to timeout for a rate
+// limit, and the request then has all of timeout for itself, or the wait would cost it an attempt.
+func oneRequest(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	ctx = steady.WithPolicy(ctx, steady.Policy{
+		Retry:       steady.Retry{Attempts: 1, Resumes: steady.Off},
+		Timeout:     steady.Timeout{Attempt: timeout},
+		Breaker:     steady.Breaker{Hold: steady.Off},
+		Hedge:       steady.Hedge{Max: steady.Off},
+		Idempotency: steady.Idempotency{Mode: steady.CallerKey},
+	})
+	leaveBy := time.Now().Add(timeout)
+	ctx, cancel := context.WithDeadline(ctx, leaveBy.Add(timeout))
+	return earlyDeadline{ctx, leaveBy}, cancel
 }
+
+// An earlyDeadline states a deadline before its real one. The transport ends its waits by it.
+type earlyDeadline struct {
+	context.Context
+	at time.Time
+}
+
+func (c earlyDeadline) Deadline() (time.Time, bool) { return c.at, true }
 
 // A Task is an entry that a store has set aside for one attempt.
 type Task struct {
@@ -72,7 +88,7 @@ func (c *Courier) Attempt(ctx context.Context, t Task) Result {
 	if ctx.Err() != nil {
 		return res
 	}
-	sendCtx, cancel := context.WithTimeout(steady.WithPolicy(ctx, oneRequest), c.timeout)
+	sendCtx, cancel := oneRequest(ctx, c.timeout)
 	defer cancel()
 	req, err := c.Codec.Request(sendCtx, t.Record)
 	if t.Err != nil {
