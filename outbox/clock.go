@@ -16,8 +16,15 @@ type clock struct {
 func (c *clock) read() (now, skew int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	wall := time.Now().UnixMicro()
-	c.skew = max(c.skew, c.last-wall)
-	c.last = wall + c.skew
+	c.advance(time.Now().UnixMicro())
 	return c.last, c.skew
+}
+
+// maxLeap is the most that a clock with skew moves at once. The rest of a leap comes out of the
+// skew, or decades gained at every boot would overflow it.
+const maxLeap = int64(30 * 24 * time.Hour / time.Microsecond)
+
+func (c *clock) advance(wall int64) {
+	c.last = max(c.last, wall, min(wall+c.skew, c.last+maxLeap))
+	c.skew = c.last - wall
 }
