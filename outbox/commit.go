@@ -12,7 +12,8 @@ import (
 )
 
 // bbolt writes its whole list of free pages at each commit, which is slow once a large backlog
-// has gone. Past this many it is left out, and the next Open finds them by a scan.
+// has gone. Past this many only Close saves it. After a crash, Open finds them by a scan,
+// which any damaged page stops.
 const maxSavedFreePages = 4096
 
 // A change is one caller's part of a commit. apply may be called twice, and must not
@@ -53,7 +54,7 @@ func (s *store) commit(changes []*change) {
 					return c.err
 				}
 			}
-			s.db.NoFreelistSync = s.db.Stats().FreePageN > maxSavedFreePages
+			s.db.NoFreelistSync = !s.closing.Load() && s.db.Stats().FreePageN > maxSavedFreePages
 			now, skew := s.clock.read()
 			return tx.Bucket(metaBucket).Put(clockKey, record.AppendSum(binary.AppendVarint(binary.AppendVarint(nil, now), skew)))
 		})

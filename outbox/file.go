@@ -48,11 +48,17 @@ func openFile(path string) (db *bbolt.DB, err error) {
 
 func openBolt(path string, readOnly bool) (*bbolt.DB, error) {
 	db, err := bbolt.Open(path, 0o600, &bbolt.Options{ReadOnly: readOnly, Timeout: lockWait, FreelistType: bbolt.FreelistMapType})
+	var pathErr *fs.PathError
 	switch {
 	case errors.Is(err, bolterrors.ErrTimeout):
 		return nil, ErrLocked
-	case err != nil && readOnly && !errors.As(err, new(*fs.PathError)):
+	case err != nil && !errors.As(err, &pathErr) && readOnly:
 		return nil, fmt.Errorf("%w, or a damaged one: %w", errForeign, err)
+	case pathErr != nil && pathErr.Op == "write":
+		// A new file is four pages. If the disk took only some, the next Open would refuse them.
+		if info, err := os.Stat(path); err == nil && info.Size() < 4*int64(os.Getpagesize()) {
+			_ = os.Truncate(path, 0)
+		}
 	}
 	return db, err
 }

@@ -99,17 +99,22 @@ func TestLostPage(t *testing.T) {
 	assert.Positive(t, faults)
 }
 
+// losePage returns a copy of a file without the first page that has text on it.
+func losePage(t *testing.T, path, text string) string {
+	content := readFile(t, path)
+	at := bytes.Index(content, []byte(text)) / 4096 * 4096
+	clear(content[at : at+4096])
+	return writeFile(t, content)
+}
+
 func TestLostRequestPageStopsNoOtherEntry(t *testing.T) {
 	s, path := conformance.NewServer(t), newPath(t)
 	box := open(t, path, outbox.Config{})
 	victim := enqueue(t, box, s.URL, strings.Repeat("victim", 10_000))
 	enqueue(t, box, s.URL, "bystander")
 	require.NoError(t, box.Close())
-	content := readFile(t, path)
-	at := bytes.Index(content, []byte("victim")) / 4096 * 4096
-	clear(content[at : at+4096])
 
-	box = open(t, writeFile(t, content), outbox.Config{})
+	box = open(t, losePage(t, path, "victim"), outbox.Config{})
 	require.NoError(t, box.Drain(t.Context()))
 	assert.Len(t, s.Hits(), 1)
 	e, err := box.Get(t.Context(), victim.ID)
@@ -165,7 +170,22 @@ func TestDamagedEntry(t *testing.T) {
 	}
 }
 
-// With this many free pages their list is no longer saved, and Open has to find them.
+// With this many free pages only Close saves their list. Without it Open would read every page.
+func TestLostRequestPageInASparseFile(t *testing.T) {
+	path := newPath(t)
+	box := open(t, path, outbox.Config{MaxBodyBytes: 32 << 20})
+	enqueue(t, box, "http://api.test", strings.Repeat("victim", 10_000))
+	big := enqueue(t, box, "http://api.test", strings.Repeat("x", 17<<20))
+	require.NoError(t, box.Delete(t.Context(), big.ID))
+	for range 2 {
+		enqueue(t, box, "http://api.test", "bystander")
+	}
+	crashed := writeFile(t, readFile(t, path))
+	require.NoError(t, box.Close())
+	assert.Len(t, conformance.List(t, open(t, crashed, outbox.Config{}), outbox.Pending), 3)
+	assert.Len(t, conformance.List(t, open(t, losePage(t, path, "victim"), outbox.Config{}), outbox.Pending), 2)
+}
+
 func TestSpaceIsReused(t *testing.T) {
 	path, body := newPath(t), strings.Repeat("x", 17<<20)
 	var sizes []int64

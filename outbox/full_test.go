@@ -26,8 +26,12 @@ func TestFullDisk(t *testing.T) {
 		require.NoError(t, err, "%s", out)
 		return
 	}
-	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 1 << 20, Max: 1 << 20}))
 	s, path := conformance.NewServer(t), newPath(t)
+	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 8 << 10, Max: 1 << 20}))
+	_, err := outbox.Open(path, outbox.Config{})
+	require.ErrorIs(t, err, syscall.EFBIG, "what it leaves must not stop the next Open")
+
+	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 1 << 20, Max: 1 << 20}))
 	box := open(t, path, outbox.Config{})
 
 	var wg sync.WaitGroup

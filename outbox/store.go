@@ -32,6 +32,7 @@ type store struct {
 	// close, the file says that of every id.
 	unsure  uint64
 	sending atomic.Bool
+	closing atomic.Bool
 
 	mu     sync.Mutex // never taken inside a transaction
 	flying map[uint64]bool
@@ -58,9 +59,8 @@ func openStore(path string, codec *record.Codec, onOutcome func(context.Context,
 }
 
 func (s *store) close() error {
-	if s.sending.Load() {
-		_ = s.markUnsure(s.unsure) // failing that, the next Open only assumes a crash
-	}
+	s.closing.Store(true)
+	_ = s.markUnsure(s.unsure) // failing that, the next Open only assumes a crash
 	return s.explain("closing", s.db.Close())
 }
 
