@@ -26,7 +26,10 @@ var secretTests = map[string]func(*rig){
 	"a credential is refused": func(r *rig) {
 		r.open(outbox.Config{})
 		requests := []*http.Request{Post("http://me:"+secret+"@api.test", ""), Post("http://"+secret+"@api.test", "")}
-		for _, name := range []string{"Authorization", "authorization", "Proxy-Authorization", "Cookie", "X-Api-Key", "X-Amz-Security-Token"} {
+		for _, name := range []string{
+			"Authorization", "authorization", "Proxy-Authorization", "Cookie", "X-Api-Key", "X-Amz-Security-Token",
+			"Ocp-Apim-Subscription-Key", "Cf-Access-Client-Secret", "X-Password",
+		} {
 			requests = append(requests, Post(nowhere, "", name, secret))
 		}
 		for _, req := range requests {

@@ -23,6 +23,7 @@ const (
 var credentialSuffixes = []string{
 	"authorization", "cookie", "api-key", "apikey", "api-token",
 	"auth-token", "access-token", "private-token", "security-token",
+	"subscription-key", "secret", "password",
 }
 
 // Capture checks req, reads and closes its body, and returns it as a record.
