@@ -118,7 +118,9 @@ func binaries() (string, error) {
 		return dir, nil
 	}
 	fmt.Fprintln(os.Stderr, "no PostgreSQL server found: installing the postgresql package with apt-get")
-	install := []string{"sh", "-c", "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends postgresql"}
+	// One broken source fails the update, and a machine that has just booted may be running apt itself.
+	install := []string{"sh", "-c", "apt-get update; DEBIAN_FRONTEND=noninteractive " +
+		"apt-get install -y --no-install-recommends -o DPkg::Lock::Timeout=300 postgresql"}
 	if os.Geteuid() != 0 {
 		install = append([]string{"sudo", "-n"}, install...)
 	}
