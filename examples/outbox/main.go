@@ -73,6 +73,9 @@ func show(out io.Writer) error {
 		fmt.Fprintln(out, "  server: received", order)
 	}
 	fmt.Fprintf(out, "%d of %d orders arrived.\n", len(arrived), orders)
+	if len(arrived) != orders {
+		return errors.New("an order was lost")
+	}
 	return nil
 }
 
