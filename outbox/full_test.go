@@ -33,6 +33,10 @@ func TestFullDisk(t *testing.T) {
 
 	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 1 << 20, Max: 1 << 20}))
 	box := open(t, path, outbox.Config{})
+	// Make room first. After a large write has failed, bbolt grows the file by as much, sparsely,
+	// which a disk allows and the limit does not.
+	room := enqueue(t, box, s.URL, strings.Repeat("x", 200_000))
+	require.NoError(t, box.Delete(t.Context(), room.ID))
 
 	var wg sync.WaitGroup
 	for range 8 {
