@@ -3,7 +3,7 @@ package steady
 import "net/http"
 
 // expressHost returns req's host if nothing stands before its first attempt: a
-// plain GET, under a plain policy, to a host that is busy and healthy. Such a
+// plain GET, under a plain policy, to a host that is healthy. Such a
 // request is sent before a call is set up, which most of them then never need.
 func (t *Transport) expressHost(req *http.Request) *host {
 	if req.Method != http.MethodGet || hasBody(req) || req.URL == nil || t.watched() {

@@ -132,6 +132,7 @@ func sortByWorth(hosts []*host) {
 	all, now := make([]candidate, len(hosts)), time.Now()
 	for i, h := range hosts {
 		h.mu.Lock()
+		h.book(now)
 		all[i] = candidate{h, 0, now.Sub(h.used)}
 		if h.counts.Waiting > 0 || h.limiter.inFlight > 0 {
 			all[i].worth = 2

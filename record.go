@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// routine ends a call whose first attempt simply succeeded, on a host so busy
-// that its successes are only tallied. Nothing else needs to be judged then.
+// routine ends a call whose first attempt simply succeeded, on a host whose
+// successes are only tallied. Nothing else needs to be judged then.
 func (c *call) routine(o *outcome) bool {
 	r := &c.plan.Retry
 	if !c.host.tally.open() || o.err != nil || c.attempts > 1 || c.ticket.probe() ||
@@ -46,7 +46,7 @@ func (c *call) tellHost(o *outcome) (was, state BreakerState) {
 	h.mu.Lock()
 	defer h.unlock()
 	now := time.Now()
-	booked, gap := h.book(now), now.Sub(h.used)
+	h.book(now)
 	h.used = now
 	h.counts.Attempts++
 
@@ -80,8 +80,8 @@ func (c *call) tellHost(o *outcome) (was, state BreakerState) {
 	if p.Breaker.Failures != Off {
 		h.breaker.record(now, &p.Breaker, c.ticket, o.health, route)
 	}
-	if o.health == healthy {
-		h.grant(booked, gap, p.Retry.Budget)
+	if o.health == healthy && h.isCalm() && h.breaker.run == 0 {
+		h.tally.grant(p.Retry.Budget)
 	}
 	return was, h.breaker.state
 }

@@ -6,13 +6,11 @@ import (
 	"time"
 )
 
-const (
-	maxTally = 63
-	busyGap  = 100 * time.Microsecond // between successes, on a host that is worth a tally
-)
+// tallySize bounds the error in a host's rates, since a tally keeps no times.
+const tallySize = 15
 
-// tally counts a busy, healthy host's successes without its lock or the clock.
-// They are booked in batches, and before anything else is recorded.
+// tally counts a healthy host's successes without its lock or the clock. They
+// are booked when it is full, and before anything else is recorded.
 type tally struct {
 	left    atomic.Int32 // successes that may still be counted here
 	granted int32
@@ -24,27 +22,24 @@ func (t *tally) open() bool { return t.left.Load() > 0 }
 // add counts a success, or reports that it has to be recorded in full.
 func (t *tally) add() bool { return t.left.Add(-1) >= 0 }
 
-// book moves the tally into h's state, and returns how much it held. It needs h's lock.
-func (h *host) book(now time.Time) int32 {
+// grant opens the tally. Like book, it needs the host's lock.
+func (t *tally) grant(earning float64) {
+	t.granted, t.earning = tallySize, max(earning, 0)
+	t.left.Store(tallySize)
+}
+
+// book closes the tally and moves it into h's state. Its successes count as
+// new: if a refusal follows them, they are likely to be its cause.
+func (h *host) book(now time.Time) {
 	t := &h.tally
 	n := t.granted - max(0, t.left.Swap(0))
 	if t.granted = 0; n > 0 {
-		// Their times are unknown. If a refusal ends the tally, they are likely to be its cause.
+		h.used = now
 		h.counts.Attempts += int64(n)
 		h.budget.earn(now, t.earning*float64(n))
 		h.pacer.accepted.add(now, paceSpan, float64(n))
 		if h.breaker.meanRun > 0 {
 			h.breaker.meanRun *= math.Pow(1-1.0/runMemory, float64(n))
 		}
-	}
-	return n
-}
-
-// grant follows a success that came gap after the last record, with booked
-// others between. It doubles the batch for as long as the host stays busy.
-func (h *host) grant(booked int32, gap time.Duration, earning float64) {
-	if t := &h.tally; gap < time.Duration(booked+1)*busyGap && h.isCalm() && h.breaker.run == 0 {
-		t.granted, t.earning = min(2*booked+1, maxTally), max(earning, 0)
-		t.left.Store(t.granted)
 	}
 }

@@ -45,10 +45,14 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	calm := h.calm.Load()
 	resp, err := roundTrip(t.base(), req)
-	if err == nil && unremarkable(resp) && (len(resp.Header) == 0 || strongValidator(resp.Header) == "") && h.tally.add() {
-		return resp, nil
+	if err != nil || !unremarkable(resp) || !h.tally.add() {
+		return t.call(req, &headStart{resp, err, ticket{generation: calm - 1}})
 	}
-	return t.call(req, &headStart{resp, err, ticket{generation: calm - 1}})
+	if len(resp.Header) > 0 {
+		p := h.plan.Load()
+		(&call{t: t, req: req, plan: p, local: p, host: h}).makeResumable(resp)
+	}
+	return resp, nil
 }
 
 func (t *Transport) call(req *http.Request, sent *headStart) (*http.Response, error) {
