@@ -41,7 +41,8 @@ func (c *call) send(o *outcome) {
 	}
 	if s := c.headStart; s != nil {
 		c.headStart, c.sent = nil, 1
-		o.resp, o.err = s.resp, s.err
+		c.body.handOver()
+		o.flight, o.resp, o.err = s.flight, s.resp, s.err
 	} else if c.plain() {
 		c.sent++
 		c.body.handOver()
@@ -67,12 +68,9 @@ func (c *call) plain() bool {
 // would miss the trailers that are set while the body is sent.
 func (c *call) newFlight(racing bool) *flight {
 	f, ctx := &flight{idle: c.plan.Timeout.Idle}, c.ctx
-	// Without GetBody net/http resends no body by itself, and its error says
-	// why it wanted to. Any other base may need GetBody, to sign for example.
-	_, direct := c.t.base().(*http.Transport)
-	f.sealed = direct && hasBody(c.req) && !idempotent(c.req.Method)
+	f.sealed = sealable(c.t.base(), c.req)
 	once := c.onceOnly()
-	mayRepeat := c.key != "" && !f.sealed && !once
+	mayRepeat := c.key.value != "" && !f.sealed && !once
 	if mayRepeat && !c.body.inMemory {
 		ctx = f.countConnections(ctx)
 	}
@@ -83,7 +81,7 @@ func (c *call) newFlight(racing bool) *flight {
 	c.sent++
 	limit, timed := c.attemptLimit(f)
 	if racing || once || timed || f.idle > 0 {
-		ctx, f.cancel = context.WithCancelCause(ctx)
+		ctx = f.cancellable(ctx)
 	}
 	if once {
 		f.wire = &wire{cancel: f.cancel}
@@ -95,9 +93,7 @@ func (c *call) newFlight(racing bool) *flight {
 	if racing {
 		f.req.Header = c.req.Header.Clone()
 	}
-	if c.addKey {
-		f.req.Header = c.withKey(&f.key)
-	}
+	f.addKey(c.key, c.plan.Idempotency.Header)
 	switch {
 	case f.sealed:
 		f.req.GetBody = nil
@@ -114,9 +110,17 @@ func (c *call) newFlight(racing bool) *flight {
 		f.seat.Store(c.host)
 	}
 	if timed {
-		f.timer = time.AfterFunc(limit, f.expire)
+		f.expireIn(limit)
 	}
 	return f
+}
+
+// sealable reports whether req should go without GetBody. net/http then resends
+// no body by itself, and its error says why it wanted to. Any other base may
+// need GetBody, to sign for example.
+func sealable(base http.RoundTripper, req *http.Request) bool {
+	_, direct := base.(*http.Transport)
+	return direct && hasBody(req) && !idempotent(req.Method)
 }
 
 // attemptLimit is the time that f has until its response headers.
@@ -138,7 +142,14 @@ func (f *flight) expiry() error {
 	return errAttemptTimeout
 }
 
-func (f *flight) expire() { f.abort(f.expiry()) }
+func (f *flight) cancellable(ctx context.Context) context.Context {
+	ctx, f.cancel = context.WithCancelCause(ctx)
+	return ctx
+}
+
+func (f *flight) expireIn(limit time.Duration) {
+	f.timer = time.AfterFunc(limit, func() { f.abort(f.expiry()) })
+}
 
 // abort ends the flight early. HTTP/1 would wait for a blocked request body.
 func (f *flight) abort(cause error) {

@@ -2,7 +2,11 @@ package steady_test
 
 import (
 	"context"
+	"fmt"
+	"io"
 	"net/http"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/steady/steady"
+	"github.com/steady/steady/steadytest"
 )
 
 // A healthy host's GETs take a shorter way, which must change nothing.
@@ -58,4 +63,91 @@ func TestExpressGETsAreTreatedLikeAnyOther(t *testing.T) {
 	warm("WithPolicy applies", func(t *testing.T, tr *steady.Transport, base *limitBase) {
 		twice(steady.WithPolicy(t.Context(), paced), t, tr, base)
 	})
+}
+
+// An observed call never takes the shorter way, so it shows what is right.
+func TestExpressCallsEndLikeObservedOnes(t *testing.T) {
+	ok := steadytest.Respond(http.StatusOK, "done")
+	faults := map[string][]http.Handler{
+		"none":        {ok},
+		"503":         {steadytest.Status(503), ok},
+		"lasting 503": {steadytest.Respond(503, "down")},
+		"in progress": {steadytest.Lose(ok), steadytest.Status(http.StatusConflict), ok},
+		"conflict":    {steadytest.Status(http.StatusConflict), ok},
+		"slow":        {steadytest.Delay(time.Minute, ok), ok},
+		"slow body":   {steadytest.StallBody(2, time.Minute, ok)},
+		"307":         {steadytest.Header("Location", "/moved", steadytest.Status(307)), ok},
+	}
+	policies := map[string]steady.Policy{
+		"default":   {},
+		"timeout":   {Timeout: steady.Timeout{Attempt: time.Second}},
+		"NoKey":     {Idempotency: steady.Idempotency{Mode: steady.NoKey}},
+		"empty key": {Idempotency: steady.Idempotency{NewKey: func(*http.Request) string { return "" }}},
+	}
+	requests := map[string]expressCase{
+		"GET":           {method: http.MethodGet},
+		"PUT":           {method: http.MethodPut, body: "order"},
+		"POST":          {method: http.MethodPost, body: "order"},
+		"POST, no body": {method: http.MethodPost},
+		"POST, own key": {method: http.MethodPost, body: "order", header: http.Header{keyHeader: {"mine"}}},
+		"POST, blank":   {method: http.MethodPost, body: "order", header: http.Header{"idempotency-key": {""}}},
+	}
+	for fault, steps := range faults {
+		for policy, p := range policies {
+			for request, c := range requests {
+				c.steps, c.policy = steps, p
+				inBubble(t, fault+"/"+policy+"/"+request, func(t *testing.T) {
+					for _, c.wrapped = range []bool{false, true} {
+						assert.Equal(t, c.transcript(t, true), c.transcript(t, false), "wrapped: %v", c.wrapped)
+					}
+				})
+			}
+		}
+	}
+}
+
+type expressCase struct {
+	method, body string
+	header       http.Header
+	policy       steady.Policy
+	steps        []http.Handler
+	wrapped      bool // the base is not an *http.Transport
+}
+
+// transcript is what the server and the caller saw of one call to a healthy host.
+func (c expressCase) transcript(t *testing.T, observed bool) (lines []string) {
+	srv := steadytest.Options{InMemory: true}.NewServer(t, append([]http.Handler{steadytest.Status(200)}, c.steps...)...)
+	base := http.RoundTripper(srv.Transport())
+	if c.wrapped {
+		base = baseFunc(base.RoundTrip)
+	}
+	r := newRig(t, base, c.policy)
+	if !observed {
+		r.Observe = nil
+	}
+	require.Equal(t, http.StatusOK, r.get().status)
+	synctest.Wait()
+
+	req := newRequest(t, c.method, apiURL, strings.NewReader(c.body))
+	req.Header = c.header.Clone()
+	if resp, err := r.client().Do(req); err != nil {
+		e := steadyError(t, err)
+		lines = append(lines, fmt.Sprintln("error", e.Attempts, e.MaybeSent, e.Timeout()))
+	} else {
+		body, err := io.ReadAll(resp.Body)
+		resp.Body.Close()
+		lines = append(lines, fmt.Sprintln(resp.StatusCode, string(body), err))
+	}
+	assert.Equal(t, c.header, req.Header)
+
+	keys := []string{"", "mine"} // others are random, so they are told by number
+	for _, got := range srv.Requests() {
+		key := strings.Join(got.Header.Values(keyHeader), ",")
+		if !slices.Contains(keys, key) {
+			keys = append(keys, key)
+		}
+		lines = append(lines, fmt.Sprintln(got.Method, string(got.Body), "key", slices.Index(keys, key)))
+	}
+	h := r.host()
+	return append(lines, fmt.Sprintln(h.Attempts, h.Failures, h.Retries))
 }

@@ -39,7 +39,7 @@ func (h *hedger) affords() bool { return h.spent+1 <= hedgeReserve }
 
 // hedges reports whether the next attempt may run in several copies.
 func (c *call) hedges() bool {
-	return c.plan.Hedge.Max > 0 && c.headStart == nil && idempotent(c.req.Method) && !c.ticket.probe() && first(c.req.Header, "Upgrade") == ""
+	return c.plan.Hedge.Max > 0 && idempotent(c.req.Method) && !c.ticket.probe() && first(c.req.Header, "Upgrade") == ""
 }
 
 // A race is the copies of one attempt.

@@ -21,23 +21,30 @@ func idempotent(method string) bool {
 	return readOnly(method) || method == http.MethodPut || method == http.MethodDelete
 }
 
-// chooseKey finds the caller's key, or makes one for the whole call.
-func (c *call) chooseKey() {
-	p := &c.plan.Idempotency
+// An idempotencyKey makes a request safe to send again. The zero value is none.
+type idempotencyKey struct {
+	value string
+	ours  bool // the caller's header lacks it
+	blank bool // the caller's header has an empty one, which ours replaces
+}
+
+// keyFor finds the caller's key, or makes one for the whole call.
+func keyFor(req *http.Request, p *Idempotency) (k idempotencyKey) {
 	if p.Mode == NoKey {
-		return
+		return k
 	}
-	if c.key, c.blankKey = keyIn(c.req.Header, p.Header); c.key != "" || p.Mode == CallerKey {
-		return
+	if k.value, k.blank = keyIn(req.Header, p.Header); k.value != "" || p.Mode == CallerKey {
+		return k
 	}
 	// After a 307 or 308 the client starts again from the caller's headers.
-	if from := c.req.Response; from != nil && from.Request != nil {
-		c.key, _ = keyIn(from.Request.Header, p.Header)
+	if from := req.Response; from != nil && from.Request != nil {
+		k.value, _ = keyIn(from.Request.Header, p.Header)
 	}
-	if c.key == "" {
-		c.key = p.NewKey(c.req)
+	if k.value == "" {
+		k.value = p.NewKey(req)
 	}
-	c.addKey = c.key != ""
+	k.ours = k.value != ""
+	return k
 }
 
 // keyIn also finds a key that was put into the map under another spelling. A
@@ -54,22 +61,25 @@ func keyIn(h http.Header, name string) (key string, blank bool) {
 	return "", blank
 }
 
-// withKey copies the caller's header and adds the key, whose value it keeps in store.
-func (c *call) withKey(store *[1]string) http.Header {
-	h, name := maps.Clone(c.req.Header), c.plan.Idempotency.Header
+// addKey puts a key of ours into a copy of the caller's header.
+func (f *flight) addKey(key idempotencyKey, name string) {
+	if !key.ours {
+		return
+	}
+	h := maps.Clone(f.req.Header)
 	if h == nil {
 		h = http.Header{}
 	}
-	if c.blankKey {
+	if key.blank {
 		maps.DeleteFunc(h, func(k string, _ []string) bool { return strings.EqualFold(k, name) })
 	}
-	store[0] = c.key
-	h[name] = store[:]
-	return h
+	f.key[0] = key.value
+	h[name] = f.key[:]
+	f.req.Header = h
 }
 
 // repeatable reports whether the request may be sent again after it may have run.
-func (c *call) repeatable() bool { return c.key != "" || idempotent(c.req.Method) }
+func (c *call) repeatable() bool { return c.key.value != "" || idempotent(c.req.Method) }
 
 // inProgress reports whether o may be the server's way to say that it is still
 // running an earlier request of this call, under the same key.
@@ -79,7 +89,7 @@ func (c *call) inProgress(o *outcome) bool {
 	}
 	p := &c.plan.Idempotency
 	own, _ := keyIn(c.req.Header, p.Header)
-	return c.key != "" || p.Mode != NoKey && own != ""
+	return c.key.value != "" || p.Mode != NoKey && own != ""
 }
 
 // onceOnly reports whether net/http's own replays would break the policy.

@@ -39,20 +39,18 @@ func NewClient() *http.Client { return &http.Client{Transport: &Transport{}} }
 // server's last response, whatever its status, or an [*Error] if there is none.
 // It never changes req, and always closes its body.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	h := t.expressHost(req)
-	if h == nil {
+	var s headStart
+	if !s.begin(t, req) {
 		return t.call(req, nil)
 	}
-	calm := h.calm.Load()
-	resp, err := roundTrip(t.base(), req)
-	if err != nil || !unremarkable(resp) || !h.tally.add() {
-		return t.call(req, &headStart{resp, err, ticket{generation: calm - 1}})
+	if !s.send(t.base(), req) {
+		sent := s // so that only this copy escapes
+		return t.call(req, &sent)
 	}
-	if len(resp.Header) > 0 {
-		p := h.plan.Load()
-		(&call{t: t, req: req, plan: p, local: p, host: h}).makeResumable(resp)
+	if len(s.resp.Header) > 0 {
+		(&call{t: t, req: req, plan: s.plan, local: s.plan, host: s.host}).makeResumable(s.resp)
 	}
-	return resp, nil
+	return s.resp, nil
 }
 
 func (t *Transport) call(req *http.Request, sent *headStart) (*http.Response, error) {
@@ -106,9 +104,7 @@ type call struct {
 	override *override
 	plan     *plan
 	total    time.Time // when Timeout.Total ends
-	key      string    // the idempotency key that makes it safe to resend
-	addKey   bool
-	blankKey bool // the caller's header has one, which ours replaces
+	key      idempotencyKey
 	resuming bool // it fetches the rest of a download, which no SDK would retry
 	body     upload
 
@@ -142,6 +138,12 @@ type call struct {
 
 // prepare finds the call's host, policy and key.
 func (c *call) prepare() error {
+	if s := c.headStart; s != nil {
+		c.config, c.host, c.plan, c.local, c.key = s.plan.config, s.host, s.plan, s.plan, s.key
+		c.body.known = true
+		c.body.inspect(c.req, &c.plan.Retry)
+		return nil
+	}
 	if c.req.URL == nil {
 		return errors.New("the request has no URL")
 	}
@@ -160,7 +162,7 @@ func (c *call) prepare() error {
 		c.total = time.Now().Add(c.plan.Timeout.Total)
 	}
 	if !idempotent(c.req.Method) {
-		c.chooseKey()
+		c.key = keyFor(c.req, &c.plan.Idempotency)
 	}
 	if c.body.known = true; c.req.Body != nil {
 		c.body.inspect(c.req, &c.plan.Retry)
@@ -190,9 +192,6 @@ func (c *call) quotaKey() routeKey {
 // release gives back all that the call still holds, even if a callback panics.
 func (c *call) release() {
 	c.body.release(c.req)
-	if c.headStart != nil { // a new Config refused the call
-		c.resp = c.headStart.resp
-	}
 	c.dropResponse()
 	if c.seated {
 		c.host.vacate()
