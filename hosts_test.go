@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -88,6 +89,28 @@ func TestCrawlerEvictsOnlyIdleHealthyHosts(t *testing.T) {
 		assert.EqualValues(t, 1, attempts["http://busy.test"])
 		assert.EqualValues(t, 12, attempts["http://popular.test"])
 		assert.ErrorIs(t, visit("down.test").err, steady.ErrCircuitOpen)
+	})
+}
+
+func TestHostInUseOutlastsThoseIdleForLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, stubStatuses(200), steady.Policy{})
+		r.Observe = nil
+		visit := func(host string) { r.do(newRequest(t, http.MethodGet, "http://"+host, nil)) }
+		for i := range 2 * 9_999 {
+			visit(fmt.Sprintf("old%d.test", i/2))
+		}
+		time.Sleep(time.Hour)
+		visit("recent.test")
+		time.Sleep(time.Second)
+		visit("new.test")
+
+		var hosts []string
+		for _, s := range r.Stats() {
+			hosts = append(hosts, s.Host)
+		}
+		assert.Less(t, len(hosts), 10_000)
+		assert.True(t, slices.Contains(hosts, "http://recent.test"))
 	})
 }
 

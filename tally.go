@@ -34,7 +34,7 @@ func (h *host) book(now time.Time) {
 	t := &h.tally
 	n := t.granted - max(0, t.left.Swap(0))
 	if t.granted = 0; n > 0 {
-		h.used = now
+		h.used = now.Add(-now.Sub(h.used) / time.Duration(n+1)) // when the last of them is likely to have come
 		h.counts.Attempts += int64(n)
 		h.budget.earn(now, t.earning*float64(n))
 		h.pacer.accepted.add(now, paceSpan, float64(n))
