@@ -2,6 +2,7 @@ package steady
 
 import (
 	"context"
+	"net/http"
 	"time"
 )
 
@@ -12,21 +13,28 @@ func (c *call) ended() error {
 	if c.ctx.Err() != nil {
 		return contextError(c.ctx)
 	}
-	if cancel := legacyCancel(c); cancel != nil {
+	if !legacyCancelled(c.req) {
+		return nil
+	}
+	if deadline, ok := c.ctx.Deadline(); ok && !time.Now().Before(deadline) {
+		return context.DeadlineExceeded
+	}
+	return context.Canceled
+}
+
+func legacyCancel(req *http.Request) <-chan struct{} {
+	return req.Cancel //nolint:staticcheck // Client.Timeout still cancels through it
+}
+
+func legacyCancelled(req *http.Request) bool {
+	if cancel := legacyCancel(req); cancel != nil {
 		select {
 		case <-cancel:
-			if deadline, ok := c.ctx.Deadline(); ok && !time.Now().Before(deadline) {
-				return context.DeadlineExceeded
-			}
-			return context.Canceled
+			return true
 		default:
 		}
 	}
-	return nil
-}
-
-func legacyCancel(c *call) <-chan struct{} {
-	return c.req.Cancel //nolint:staticcheck // Client.Timeout still cancels through it
+	return false
 }
 
 // deadline is the earlier of the caller's and Timeout.Total's, or zero.
@@ -64,7 +72,7 @@ func (c *call) sleep(until time.Time, wake <-chan struct{}) bool {
 	case <-due:
 	case <-wake:
 	case <-c.ctx.Done():
-	case <-legacyCancel(c):
+	case <-legacyCancel(c.req):
 	}
 	return c.ended() == nil
 }

@@ -27,7 +27,10 @@ func (s *headStart) begin(t *Transport, req *http.Request) bool {
 	}
 	ctx, config := req.Context(), t.currentConfig()
 	p, calm := h.planIn(config), h.calm.Load()
-	if config.partition != nil || !p.express || calm == 0 || ctx.Err() != nil || overrideIn(ctx) != nil {
+	if config.partition != nil || !p.express || calm == 0 || overrideIn(ctx) != nil {
+		return false
+	}
+	if ctx.Err() != nil || legacyCancelled(req) {
 		return false
 	}
 	if keyed {

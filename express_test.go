@@ -50,6 +50,38 @@ func TestExpressGETsAreTreatedLikeAnyOther(t *testing.T) {
 		require.ErrorIs(t, limitGet(ctx, tr, "/"), context.Canceled)
 		assert.Empty(t, base.times)
 	})
+	warm("nor is one cancelled through its channel", func(t *testing.T, tr *steady.Transport, base *limitBase) {
+		cancel := make(chan struct{})
+		close(cancel)
+		req := newRequest(t, http.MethodGet, "http://api.test/", nil)
+		req.Cancel = cancel //nolint:staticcheck // Client.Timeout still cancels through it
+		_, err := tr.RoundTrip(req)
+		require.ErrorIs(t, err, context.Canceled)
+		assert.Empty(t, base.times)
+	})
+	warm("failures count after a recovery too", func(t *testing.T, tr *steady.Transport, base *limitBase) {
+		require.NoError(t, tr.Configure(steady.Config{Default: steady.Policy{
+			Retry:   steady.Retry{Attempts: 2},
+			Breaker: steady.Breaker{Failures: 2, Cooldown: time.Minute},
+		}}))
+		for range 2 {
+			base.status.Store(http.StatusOK)
+			for range 3 {
+				require.NoError(t, limitGet(t.Context(), tr, "/"))
+			}
+			base.status.Store(http.StatusServiceUnavailable)
+			require.NoError(t, limitGet(t.Context(), tr, "/"))
+			require.Equal(t, steady.BreakerOpen, tr.Stats()[0].Breaker)
+			time.Sleep(time.Hour)
+		}
+	})
+	warm("a call earns by its own Budget", func(t *testing.T, tr *steady.Transport, _ *limitBase) {
+		before := tr.Stats()[0].Budget
+		require.NoError(t, limitGet(t.Context(), tr, "/"))
+		require.NoError(t, limitGet(steady.WithPolicy(t.Context(), steady.Policy{Retry: steady.Retry{Budget: 5}}), tr, "/"))
+		require.NoError(t, limitGet(t.Context(), tr, "/"))
+		assert.InDelta(t, before+0.3+5+0.3, tr.Stats()[0].Budget, 0.01)
+	})
 	paced := steady.Policy{Limit: steady.Limit{Rate: 1}}
 	twice := func(ctx context.Context, t *testing.T, tr *steady.Transport, base *limitBase) {
 		require.NoError(t, limitGet(ctx, tr, "/"))

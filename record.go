@@ -10,7 +10,7 @@ import (
 func (c *call) routine(o *outcome) bool {
 	r := &c.plan.Retry
 	if !c.host.tally.open() || o.err != nil || c.attempts > 1 || c.ticket.probe() ||
-		r.Statuses != nil || r.Classify != nil ||
+		r.Statuses != nil || r.Classify != nil || c.ownBudget() ||
 		!unremarkable(o.resp) || !c.host.tally.add() {
 		return false
 	}
@@ -20,6 +20,9 @@ func (c *call) routine(o *outcome) bool {
 	c.resp = nil
 	return true
 }
+
+// ownBudget reports whether the call earns at another rate than its host's tally.
+func (c *call) ownBudget() bool { return c.override != nil && c.override.set.Retry.Budget != 0 }
 
 // unremarkable reports whether resp is a success that spends no quota.
 func unremarkable(resp *http.Response) bool {
@@ -80,7 +83,7 @@ func (c *call) tellHost(o *outcome) (was, state BreakerState) {
 	if p.Breaker.Failures != Off {
 		h.breaker.record(now, &p.Breaker, c.ticket, o.health, route)
 	}
-	if o.health == healthy && h.isCalm() && h.breaker.run == 0 {
+	if o.health == healthy && h.isCalm() && h.breaker.run == 0 && !c.ownBudget() {
 		h.tally.grant(p.Retry.Budget)
 	}
 	return was, h.breaker.state

@@ -139,7 +139,7 @@ type call struct {
 // prepare finds the call's host, policy and key.
 func (c *call) prepare() error {
 	if s := c.headStart; s != nil {
-		c.config, c.host, c.plan, c.local, c.key = s.plan.config, s.host, s.plan, s.plan, s.key
+		c.host, c.plan, c.local, c.key = s.host, s.plan, s.plan, s.key
 		c.body.known = true
 		c.body.inspect(c.req, &c.plan.Retry)
 		return nil
