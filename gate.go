@@ -10,7 +10,8 @@ const (
 	repaceEvery = 250 * time.Millisecond
 	maxPaceWait = time.Minute
 	shutRun     = 16 // refusals in a row that mean that nothing gets through
-	leastPeak   = 20 // below it, chance alone can move a rate threefold
+	leastPeak   = 5  // below it, chance alone moves a rate threefold too often
+	trialSpan   = 2 * paceSpan
 )
 
 // A gate watches one route and credential from its first refusal on. Once
@@ -24,11 +25,14 @@ type gate struct {
 
 	// For overflow: the first and the last of a series.
 	fullSince, fullAt time.Time
+	strayAt           time.Time // when a series last ended the pacing
 
-	// For judge.
-	sent, served fading  // slots, and the successes since the first
-	peak         float64 // of served, since most requests were last refused
-	futile       bool    // pacing was seen not to help
+	// For judge and endTrial.
+	sent, served fading    // slots, and the successes since the first
+	peak         float64   // of served, since most requests were last refused
+	trialEnd     time.Time // of a spell without pacing, or zero
+	starved      float64   // the accepted rate before that spell
+	futile       bool      // pacing was seen not to help
 }
 
 func (g *gate) over(now time.Time) bool { return len(g.line) == 0 && now.Sub(g.refusedAt) >= gateLife }
@@ -60,25 +64,36 @@ func (g *gate) take(now, since time.Time) (bool, time.Time) {
 	if now.Before(next) {
 		return false, earliest(next, now.Add(repaceEvery))
 	}
-	if now.Sub(g.slotAt) > paceSpan/2 { // the rate fell for want of calls
-		g.peak = 0
-	}
 	g.sent.add(now, paceSpan, 1)
 	g.slotAt = latest(next, slotTime(now, since))
 	return true, time.Time{}
 }
 
-// judge ends the pacing if refusals do not depend on it. Under a real limit,
-// the accepted rate cannot fall to a third while 40% of requests get through.
+// judge tries doing without the pacing if the accepted rate falls to a third
+// while 40% of requests get through. Random refusals do that to a paced route.
 func (g *gate) judge(now time.Time) {
 	served := g.served.add(now, paceSpan, 0)
 	if g.peak = max(g.peak, served); g.run > shutRun || served < 0.4*g.sent.add(now, paceSpan, 0) {
 		g.peak = served
 	}
 	if g.peak >= leastPeak && served < g.peak/3 {
-		g.futile, g.peak = true, 0
+		g.peak, g.starved, g.trialEnd = 0, g.accepted.add(now, paceSpan, 0), now.Add(trialSpan)
 		g.disarm()
 	}
+}
+
+// endTrial tells random refusals from a limit that was lowered: only with the
+// first is more accepted once more is sent. After an overflow that rate tells
+// little, since it holds the backlog, but the overflow gave the same verdict.
+func (g *gate) endTrial(now time.Time) {
+	late := now.Sub(g.trialEnd)
+	if late < 0 {
+		return
+	}
+	g.trialEnd = time.Time{}
+	rose := g.accepted.add(now, paceSpan, 0) > 1.05*g.starved+2 // by more than chance
+	g.futile = rose || now.Sub(g.strayAt) < gateLife
+	g.armed = !g.futile && late < paceSpan // after a spell with no refusal, pacing needs new evidence
 }
 
 func (g *gate) disarm() {
@@ -94,6 +109,7 @@ func (g *gate) overflow(now time.Time) {
 	}
 	g.fullAt = now
 	if now.Sub(g.fullSince) >= 2*paceSpan && g.excess(now) < -fewRefusals {
+		g.strayAt = now
 		g.disarm()
 	}
 }

@@ -62,6 +62,9 @@ func (p *pacer) accept(now time.Time, key routeKey) {
 // refuses everything, as at the end of a window.
 func (p *pacer) refuse(now time.Time, key routeKey, first bool) (shut bool) {
 	g := p.watch(now, key)
+	if now.Sub(g.refusedAt) > paceSpan { // if the rate fell meanwhile, it was for want of calls
+		g.peak = 0
+	}
 	g.refusedAt = now
 	g.run++
 	if first {
@@ -74,6 +77,8 @@ func (p *pacer) refuse(now time.Time, key routeKey, first bool) (shut bool) {
 	switch {
 	case g.armed:
 		g.judge(now)
+	case !g.trialEnd.IsZero():
+		g.endTrial(now)
 	case !first, g.futile && g.refused.add(now, paceSpan, 0) < 1.5*g.accepted.add(now, paceSpan, 0):
 	case now.Sub(g.since) >= paceSpan && g.excess(now) >= fewRefusals:
 		g.armed = true

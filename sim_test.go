@@ -365,6 +365,47 @@ func TestSimRandomRefusalsAreNotPacedForLong(t *testing.T) {
 	})
 }
 
+func TestSimPacingOutlastsAFallInTheAcceptedRate(t *testing.T) {
+	const workers, fall, end = 16, 10 * time.Second, 30 * time.Second
+	for name, k := range map[string]struct {
+		before, after float64
+		lull          time.Duration // in which one worker makes 9 calls a second
+	}{
+		"a lowered limit": {300, 60, 0},
+		"a lull":          {200, 200, 5 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T) {
+				tokens, last := 0.0, time.Duration(0)
+				srv := newSimServer(func(_ *simServer, at time.Duration, _ *http.Request) (int, time.Duration) {
+					rate := k.before
+					if at >= fall {
+						rate = k.after
+					}
+					if tokens, last = min(5, tokens+(at-last).Seconds()*rate), at; tokens < 1 {
+						return http.StatusTooManyRequests, simLatency
+					}
+					tokens--
+					return http.StatusOK, simLatency
+				})
+				tr := srv.client(t, steady.Policy{})
+				simJobs(workers, workers, func(id int) bool {
+					for time.Since(srv.start) < end {
+						if at := time.Since(srv.start); at >= fall && at < fall+k.lull {
+							if time.Sleep(100 * time.Millisecond); id > 1 {
+								continue
+							}
+						}
+						simGet(t.Context(), tr, "/ok", "")
+					}
+					return true
+				})
+				assert.Positive(t, tr.Stats()[0].Pace)
+			})
+		})
+	}
+}
+
 func TestSimBurstAfterAnIdleSpellIsPacedLikeTheFirst(t *testing.T) {
 	simulate(t, func(t *testing.T) {
 		limit := simLimit(64)

@@ -51,6 +51,15 @@ func TestWeakRandom429(t *testing.T) {
 	})
 }
 
+// A few workers may never reach a rate whose fall would show that pacing is futile.
+func TestWeakFewWorkers(t *testing.T) {
+	weakSpot(t, "fewworkers", defaults, noPacing, func(c *cell) {
+		_, failed, span := batch{workers: 20, jobs: 400, redo: true}.run(get(c.client(flaky(0.5, tooMany))))
+		c.Put("failed", float64(failed))
+		c.Put("time_s", span)
+	})
+}
+
 // One tenant, named in a header, makes 60% of the calls and is allowed 50 a second.
 func TestWeakHiddenLimit(t *testing.T) {
 	weakSpot(t, "hiddenlimit", defaults, byTenant, func(c *cell) {
