@@ -27,12 +27,11 @@ type gate struct {
 	fullSince, fullAt time.Time
 	strayAt           time.Time // when a series last ended the pacing
 
-	// For judge and endTrial.
-	sent, served fading    // slots, and the successes since the first
-	peak         float64   // of served, since most requests were last refused
-	trialEnd     time.Time // of a spell without pacing, or zero
-	starved      float64   // the accepted rate before that spell
-	futile       bool      // pacing was seen not to help
+	// For judge.
+	sent, served fading  // slots, and the successes since the first
+	peak         float64 // of served, since most requests were last refused
+	trial        *trial
+	futile       bool // pacing was seen not to help
 }
 
 func (g *gate) over(now time.Time) bool { return len(g.line) == 0 && now.Sub(g.refusedAt) >= gateLife }
@@ -40,6 +39,9 @@ func (g *gate) over(now time.Time) bool { return len(g.line) == 0 && now.Sub(g.r
 // pace is in requests a second. It doubles for each second without a refusal
 // after the first, so that a limit that was raised is soon found.
 func (g *gate) pace(now time.Time) float64 {
+	if g.trial != nil && now.Before(g.trial.end) {
+		return g.trial.pace
+	}
 	quiet := min(now.Sub(g.refusedAt), gateLife).Seconds()
 	return (1.1*g.accepted.add(now, paceSpan, 0) + 0.5) * math.Exp2(max(0, quiet-1))
 }
@@ -69,35 +71,47 @@ func (g *gate) take(now, since time.Time) (bool, time.Time) {
 	return true, time.Time{}
 }
 
-// judge tries doing without the pacing if the accepted rate falls to a third
-// while 40% of requests get through. Random refusals do that to a paced route.
+// judge begins a trial if the accepted rate falls to a third while 40% of
+// requests get through. Random refusals do that to a paced route.
 func (g *gate) judge(now time.Time) {
+	if g.trial != nil {
+		g.endTrial(now)
+		return
+	}
 	served := g.served.add(now, paceSpan, 0)
 	if g.peak = max(g.peak, served); g.run > shutRun || served < 0.4*g.sent.add(now, paceSpan, 0) {
 		g.peak = served
 	}
 	if g.peak >= leastPeak && served < g.peak/3 {
-		g.peak, g.starved, g.trialEnd = 0, g.accepted.add(now, paceSpan, 0), now.Add(trialSpan)
+		g.trial = &trial{end: now.Add(trialSpan), pace: 2 * g.peak, before: g.accepted.add(now, paceSpan, 0)}
+		g.peak = 0
+	}
+}
+
+// A trial is a short spell at a high pace. It tells random refusals from a limit
+// that was lowered: only with the first is more accepted once more is sent.
+type trial struct {
+	end    time.Time
+	pace   float64
+	before float64 // the accepted rate
+}
+
+// endTrial gives the verdict when it is due. After an overflow the accepted rate
+// tells little, since it holds the backlog, but the overflow gave a verdict too.
+func (g *gate) endTrial(now time.Time) {
+	late := now.Sub(g.trial.end)
+	if late < 0 {
+		return
+	}
+	rose := g.accepted.add(now, paceSpan, 0) > 1.05*g.trial.before+2 // by more than chance
+	g.trial = nil
+	if g.futile = late < paceSpan && (rose || now.Sub(g.strayAt) < gateLife); g.futile {
 		g.disarm()
 	}
 }
 
-// endTrial tells random refusals from a limit that was lowered: only with the
-// first is more accepted once more is sent. After an overflow that rate tells
-// little, since it holds the backlog, but the overflow gave the same verdict.
-func (g *gate) endTrial(now time.Time) {
-	late := now.Sub(g.trialEnd)
-	if late < 0 {
-		return
-	}
-	g.trialEnd = time.Time{}
-	rose := g.accepted.add(now, paceSpan, 0) > 1.05*g.starved+2 // by more than chance
-	g.futile = rose || now.Sub(g.strayAt) < gateLife
-	g.armed = !g.futile && late < paceSpan // after a spell with no refusal, pacing needs new evidence
-}
-
 func (g *gate) disarm() {
-	g.armed = false
+	g.armed, g.trial = false, nil
 	g.line.wake()
 }
 

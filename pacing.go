@@ -77,8 +77,6 @@ func (p *pacer) refuse(now time.Time, key routeKey, first bool) (shut bool) {
 	switch {
 	case g.armed:
 		g.judge(now)
-	case !g.trialEnd.IsZero():
-		g.endTrial(now)
 	case !first, g.futile && g.refused.add(now, paceSpan, 0) < 1.5*g.accepted.add(now, paceSpan, 0):
 	case now.Sub(g.since) >= paceSpan && g.excess(now) >= fewRefusals:
 		g.armed = true

@@ -117,3 +117,38 @@ func TestGateThatOverflowsWithFewRefusalsDisarms(t *testing.T) {
 		assert.Equal(t, want, g.armed)
 	}
 }
+
+func TestGateTrial(t *testing.T) {
+	for name, k := range map[string]struct {
+		accepted        int // at the trial's end
+		late            time.Duration
+		overflow, paces bool
+	}{
+		"the rate stays down":         {accepted: 2, paces: true},
+		"the rate rises":              {accepted: 8},
+		"it follows an overflow":      {accepted: 2, overflow: true},
+		"the next refusal comes late": {accepted: 8, late: paceSpan, paces: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p, g := armedGate(t, 0)
+			g.take(paceStart, paceStart)
+			acceptMany(p, paceStart, 1, 10)
+			if k.overflow {
+				g.strayAt = paceStart
+			}
+			now := paceStart
+			for range 3 { // 10 a second fade to under a third
+				p.refuse(now, 1, true)
+				now = now.Add(paceSpan * 2 / 3)
+			}
+			require.NotNil(t, g.trial)
+			assert.InDelta(t, 20, g.pace(now), 0.01, "a trial must not release the whole line")
+
+			now = g.trial.end.Add(k.late)
+			acceptMany(p, now, 1, k.accepted)
+			p.refuse(now, 1, true)
+			assert.Equal(t, k.paces, p.paces(1))
+			assert.Nil(t, g.trial)
+		})
+	}
+}

@@ -98,6 +98,7 @@ var weakLines = []line{
 	{"200 workers, 500 requests in each 1 s window: time over the ideal", "highlimit", "window/x_ideal", low},
 	{"200 workers with deadlines, 25/s: failed calls for 1,000 jobs", "longline", "failed", low},
 	{"200 workers, 2/s: failed calls for 300 jobs", "lowlimit", "failed", low},
+	{"16 workers, 25 requests in each 1 s window and no hint: failed jobs of 1,500", "smallpool", "failed", low},
 	{"20 workers, and 429s to half of all attempts at random: time for 400 jobs, s", "fewworkers", "time_s", low},
 	{"Overload with 500 clients: calls that succeed, %", "manyclients", "500-clients/goodput_pct", high},
 	{"Calls take 30 s: recovery after a minute of 503s, s", "slowhost", "503/recover_s", low},

@@ -60,6 +60,15 @@ func TestWeakFewWorkers(t *testing.T) {
 	})
 }
 
+// A few workers make too few first attempts to start the pacing.
+func TestWeakSmallPool(t *testing.T) {
+	weakSpot(t, "smallpool", defaults, knownRate(25), func(c *cell) {
+		srv := limited(fixedWindow(25), reply{status: http.StatusTooManyRequests}, new(int))
+		_, failed, _ := batch{workers: 16, jobs: 1500}.run(get(c.client(srv)))
+		c.Put("failed", float64(failed))
+	})
+}
+
 // One tenant, named in a header, makes 60% of the calls and is allowed 50 a second.
 func TestWeakHiddenLimit(t *testing.T) {
 	weakSpot(t, "hiddenlimit", defaults, byTenant, func(c *cell) {
