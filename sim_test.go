@@ -69,16 +69,22 @@ func simDown(from, to time.Duration) *simServer {
 	})
 }
 
-// simLimit is a token bucket with one second of burst.
-func simLimit(rate float64) func(at time.Duration) (int, time.Duration) {
-	tokens, last := rate, time.Duration(0)
-	return func(at time.Duration) (int, time.Duration) {
-		if tokens, last = min(rate, tokens+(at-last).Seconds()*rate), at; tokens < 1 {
-			return http.StatusTooManyRequests, simLatency
-		}
-		tokens--
-		return http.StatusOK, simLatency
+type simBucket struct {
+	rate, burst, tokens float64
+	last                time.Duration
+}
+
+func (b *simBucket) answer(at time.Duration) (int, time.Duration) {
+	if b.tokens, b.last = min(b.burst, b.tokens+(at-b.last).Seconds()*b.rate), at; b.tokens < 1 {
+		return http.StatusTooManyRequests, simLatency
 	}
+	b.tokens--
+	return http.StatusOK, simLatency
+}
+
+// simLimit is a full token bucket with one second of burst.
+func simLimit(rate float64) func(at time.Duration) (int, time.Duration) {
+	return (&simBucket{rate: rate, burst: rate, tokens: rate}).answer
 }
 
 type simCall struct {
@@ -376,17 +382,12 @@ func TestSimPacingOutlastsAFallInTheAcceptedRate(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(t *testing.T) {
-				tokens, last := 0.0, time.Duration(0)
+				limit := simBucket{rate: k.before, burst: 5}
 				srv := newSimServer(func(_ *simServer, at time.Duration, _ *http.Request) (int, time.Duration) {
-					rate := k.before
 					if at >= fall {
-						rate = k.after
+						limit.rate = k.after
 					}
-					if tokens, last = min(5, tokens+(at-last).Seconds()*rate), at; tokens < 1 {
-						return http.StatusTooManyRequests, simLatency
-					}
-					tokens--
-					return http.StatusOK, simLatency
+					return limit.answer(at)
 				})
 				tr := srv.client(t, steady.Policy{})
 				simJobs(workers, workers, func(id int) bool {

@@ -136,14 +136,24 @@ type call struct {
 	quota routeKey // see quotaKey
 }
 
-// prepare finds the call's host, policy and key.
+// prepare sets the call up, from its head start if it had one.
 func (c *call) prepare() error {
 	if s := c.headStart; s != nil {
 		c.host, c.plan, c.local, c.key = s.host, s.plan, s.plan, s.key
-		c.body.known = true
-		c.body.inspect(c.req, &c.plan.Retry)
-		return nil
+	} else if err := c.resolve(); err != nil {
+		return err
 	}
+	if c.body.known = true; c.req.Body != nil {
+		c.body.inspect(c.req, &c.plan.Retry)
+	}
+	if c.fallbacks = c.plan.fallbacks; len(c.fallbacks) > 0 {
+		return c.checkFallbacks()
+	}
+	return nil
+}
+
+// resolve finds the call's host, policy and key.
+func (c *call) resolve() error {
 	if c.req.URL == nil {
 		return errors.New("the request has no URL")
 	}
@@ -163,12 +173,6 @@ func (c *call) prepare() error {
 	}
 	if !idempotent(c.req.Method) {
 		c.key = keyFor(c.req, &c.plan.Idempotency)
-	}
-	if c.body.known = true; c.req.Body != nil {
-		c.body.inspect(c.req, &c.plan.Retry)
-	}
-	if c.fallbacks = c.plan.fallbacks; len(c.fallbacks) > 0 {
-		return c.checkFallbacks()
 	}
 	return nil
 }
