@@ -20,7 +20,7 @@ bench:
 	cd bench && go test -timeout 1h -measure -run '$(RUN)' -only '$(ONLY)' -seeds '$(or $(SEEDS),$(DOC_SEEDS))' $(if $(ONLY)$(SEEDS),,-docs ../docs)
 
 lint: $(LINT)
-	$(call each,go build ./...)
+	$(call each,go build -o /dev/null ./...)
 	$(call each,go vet ./...)
 	$(call each,$(LINT) run --allow-parallel-runners --config $(CURDIR)/.golangci.yml ./...)
 
