@@ -9,12 +9,20 @@ import (
 	"time"
 )
 
+// outgoing is our copy of the caller's request. It is all that a healthy POST
+// needs, so it is kept small.
+type outgoing struct {
+	req     http.Request
+	key     [1]string    // backs the idempotency header
+	getBody getter       // the caller's, under countRewinds
+	repeats atomic.Int32 // times that the base sent a keyed request again
+	sealed  bool         // net/http cannot resend it
+}
+
 // A flight is one attempt that needs more than the caller's own request: a
 // header, a body, a timer or a trace. It lasts until its response body ends.
-// A healthy POST allocates one, so it is kept small.
 type flight struct {
-	req    http.Request
-	key    [1]string               // backs the idempotency header
+	outgoing
 	cancel context.CancelCauseFunc // nil if nothing but the caller can end it
 	timer  *time.Timer             // for Timeout.Attempt or Total, and then for Idle
 	wire   *wire                   // nil if the request may be repeated
@@ -22,9 +30,7 @@ type flight struct {
 	resend *resend              // nil for a call's first request
 	seat   atomic.Pointer[host] // where it has a place under Limit.Concurrent
 
-	repeats atomic.Int32 // times that the base sent a keyed request again
-	sealed  bool         // net/http cannot resend it
-	total   bool         // timer is for Timeout.Total
+	total bool // timer is for Timeout.Total
 
 	// For flightBody.
 	stalled bool
@@ -42,13 +48,14 @@ func (c *call) send(o *outcome) {
 	if s := c.headStart; s != nil {
 		c.headStart, c.sent = nil, 1
 		c.body.handOver()
-		o.flight, o.resp, o.err = s.flight, s.resp, s.err
+		o.sent, o.flight, o.resp, o.err = s.sent, s.flight, s.resp, s.err
 	} else if c.plain() {
 		c.sent++
 		c.body.handOver()
 		o.resp, o.err = roundTrip(c.t.base(), c.req)
 	} else {
 		o.flight = c.newFlight(false)
+		o.sent = &o.flight.outgoing
 		o.resp, o.err = o.flight.send(c.t.base())
 	}
 	c.resp = firstOf(o.resp, c.resp)

@@ -28,7 +28,8 @@ func (h health) failed() bool { return h >= failing }
 type outcome struct {
 	resp   *http.Response
 	err    error
-	flight *flight // nil if the caller's own request was sent
+	sent   *outgoing // nil if the caller's own request was sent
+	flight *flight   // nil if the attempt needed none
 	took   time.Duration
 
 	health health
@@ -51,7 +52,7 @@ func (o *outcome) status() int {
 func (o *outcome) mayHaveRun() bool { return o.repeated() || !o.unsent && !notRun(o.status()) }
 
 // repeated reports whether the base sent a keyed request more than once.
-func (o *outcome) repeated() bool { return o.flight != nil && o.flight.repeats.Load() > 0 }
+func (o *outcome) repeated() bool { return o.sent != nil && o.sent.repeats.Load() > 0 }
 
 // classify gives the outcome its meaning for this call.
 func (c *call) classify(o *outcome) {
@@ -77,7 +78,7 @@ func (c *call) blame(o *outcome) bool {
 			o.err = errReplayStopped
 		}
 	}
-	if f != nil && f.sealed { // so the error is that of its only try
+	if o.sent != nil && o.sent.sealed { // so the error is that of its only try
 		o.unsent = o.unsent || unconnected(o.err) || unprocessed(o.err)
 	}
 	if err := c.ended(); err != nil {
@@ -88,8 +89,8 @@ func (c *call) blame(o *outcome) bool {
 		return true
 	}
 	sent := c.req
-	if f != nil {
-		sent = &f.req
+	if o.sent != nil {
+		sent = &o.sent.req
 	}
 	if err := c.body.fault(c.req, f); err != nil && !errors.As(o.err, new(timeoutError)) {
 		o.err = err

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -136,6 +137,34 @@ func TestExpressCallsEndLikeObservedOnes(t *testing.T) {
 			}
 		}
 	}
+}
+
+// Some middleware breaks the rules, and writes a body of its own into the request.
+func TestBaseThatReplacesTheBodyCanStillRewind(t *testing.T) {
+	tr := &steady.Transport{Base: baseFunc(func(req *http.Request) (*http.Response, error) {
+		req.Body, _ = io.Pipe()
+		body, err := req.GetBody()
+		return &http.Response{StatusCode: http.StatusOK, Body: body}, err
+	})}
+	for range 2 {
+		resp, err := tr.RoundTrip(newRequest(t, http.MethodPost, apiURL, strings.NewReader("order")))
+		require.NoError(t, err)
+		echo, err := io.ReadAll(resp.Body)
+		require.NoError(t, err)
+		assert.Equal(t, "order", string(echo))
+	}
+}
+
+func TestEveryAttemptIsCountedOnceUnderConcurrency(t *testing.T) {
+	var attempts atomic.Int64
+	tr := &steady.Transport{Base: baseFunc(func(*http.Request) (*http.Response, error) {
+		if attempts.Add(1)%97 == 0 {
+			return &http.Response{StatusCode: http.StatusNotFound}, nil
+		}
+		return &http.Response{StatusCode: http.StatusOK}, nil
+	})}
+	simJobs(8, 20_000, func(int) bool { return simGet(t.Context(), tr, "/", "") })
+	assert.EqualValues(t, 20_000, tr.Stats()[0].Attempts)
 }
 
 type expressCase struct {

@@ -62,20 +62,20 @@ func keyIn(h http.Header, name string) (key string, blank bool) {
 }
 
 // addKey puts a key of ours into a copy of the caller's header.
-func (f *flight) addKey(key idempotencyKey, name string) {
+func (o *outgoing) addKey(key idempotencyKey, name string) {
 	if !key.ours {
 		return
 	}
-	h := maps.Clone(f.req.Header)
+	h := maps.Clone(o.req.Header)
 	if h == nil {
 		h = http.Header{}
 	}
 	if key.blank {
 		maps.DeleteFunc(h, func(k string, _ []string) bool { return strings.EqualFold(k, name) })
 	}
-	f.key[0] = key.value
-	h[name] = f.key[:]
-	f.req.Header = h
+	o.key[0] = key.value
+	h[name] = o.key[:]
+	o.req.Header = h
 }
 
 // repeatable reports whether the request may be sent again after it may have run.

@@ -11,7 +11,7 @@ func (c *call) routine(o *outcome) bool {
 	r := &c.plan.Retry
 	if !c.host.tally.open() || o.err != nil || c.attempts > 1 || c.ticket.probe() ||
 		r.Statuses != nil || r.Classify != nil || c.ownBudget() ||
-		!unremarkable(o.resp) || !c.host.tally.add() {
+		!unremarkable(o.resp) || !c.host.count(c.local) {
 		return false
 	}
 	if c.t.watched() {

@@ -7,7 +7,7 @@ import (
 )
 
 // tallySize bounds the error in a host's rates, since a tally keeps no times.
-const tallySize = 15
+const tallySize = 16
 
 // tally counts a healthy host's successes without its lock or the clock. They
 // are booked when it is full, and before anything else is recorded.
@@ -19,8 +19,25 @@ type tally struct {
 
 func (t *tally) open() bool { return t.left.Load() > 0 }
 
-// add counts a success, or reports that it has to be recorded in full.
-func (t *tally) add() bool { return t.left.Add(-1) >= 0 }
+// count tallies a success under p, or reports that it has to be recorded in full.
+func (h *host) count(p *plan) bool {
+	left := h.tally.left.Add(-1)
+	if left == 0 {
+		h.renewTally(p.Retry.Budget)
+	}
+	return left >= 0
+}
+
+func (h *host) renewTally(earning float64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.tally.granted > 0 { // or else it was closed meanwhile, perhaps by a failure
+		now := time.Now()
+		h.book(now)
+		h.used = now
+		h.tally.grant(earning)
+	}
+}
 
 // grant opens the tally. Like book, it needs the host's lock.
 func (t *tally) grant(earning float64) {

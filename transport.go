@@ -39,18 +39,10 @@ func NewClient() *http.Client { return &http.Client{Transport: &Transport{}} }
 // server's last response, whatever its status, or an [*Error] if there is none.
 // It never changes req, and always closes its body.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	var s headStart
-	if !s.begin(t, req) {
-		return t.call(req, nil)
+	if h, p, generation := t.clearFor(req); h != nil {
+		return t.express(req, h, p, generation)
 	}
-	if !s.send(t.base(), req) {
-		sent := s // so that only this copy escapes
-		return t.call(req, &sent)
-	}
-	if len(s.resp.Header) > 0 {
-		(&call{t: t, req: req, plan: s.plan, local: s.plan, host: s.host}).makeResumable(s.resp)
-	}
-	return s.resp, nil
+	return t.call(req, nil)
 }
 
 func (t *Transport) call(req *http.Request, sent *headStart) (*http.Response, error) {
