@@ -162,14 +162,16 @@ func (b *breaker) fail(now time.Time, p *Breaker, t ticket, h health, route rout
 	b.held.wake()
 }
 
-// threshold is 5 on a healthy host, about 15 where half the attempts fail, and
-// about 95 where nine in ten do: a run that chance would hardly give.
 func (b *breaker) threshold(p *Breaker) int {
 	if p.Failures > 0 {
 		return p.Failures
 	}
-	return int(5.9 + 10*b.meanRun)
+	return unlikelyRun(b.meanRun)
 }
+
+// unlikelyRun is a run that chance would hardly give: 5 on a healthy host, about
+// 15 where half the attempts fail, and about 95 where nine in ten do.
+func unlikelyRun(mean float64) int { return int(5.9 + 10*mean) }
 
 func (b *breaker) close() {
 	if b.state != BreakerClosed {

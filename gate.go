@@ -19,7 +19,7 @@ const (
 type gate struct {
 	traffic
 	armed                    bool
-	run                      int // refusals in a row
+	streak                   streak
 	since, refusedAt, slotAt time.Time
 	line                     line
 
@@ -66,9 +66,21 @@ func (g *gate) take(now, since time.Time) (bool, time.Time) {
 	if now.Before(next) {
 		return false, earliest(next, now.Add(repaceEvery))
 	}
+	if g.needless(now, since.Sub(next)) {
+		g.disarm()
+		return true, time.Time{}
+	}
 	g.sent.add(now, paceSpan, 1)
 	g.slotAt = latest(next, slotTime(now, since))
 	return true, time.Time{}
+}
+
+// needless reports whether so few were refused that retries can cope, and yet
+// slots went unused: a small pool was sitting out a hint. The accepted rate has
+// then faded for want of calls, and pacing by it would only waste the limit.
+func (g *gate) needless(now time.Time, unused time.Duration) bool {
+	return unused > paceSpan*3/4 && !g.slotAt.IsZero() &&
+		5*(g.refused.add(now, paceSpan, 0)+2) < g.accepted.add(now, paceSpan, 0)
 }
 
 // judge begins a trial if the accepted rate falls to a third while 40% of
@@ -79,7 +91,7 @@ func (g *gate) judge(now time.Time) {
 		return
 	}
 	served := g.served.add(now, paceSpan, 0)
-	if g.peak = max(g.peak, served); g.run > shutRun || served < 0.4*g.sent.add(now, paceSpan, 0) {
+	if g.peak = max(g.peak, served); g.streak.run > shutRun || served < 0.4*g.sent.add(now, paceSpan, 0) {
 		g.peak = served
 	}
 	if g.peak >= leastPeak && served < g.peak/3 {

@@ -11,8 +11,9 @@ const (
 	maxGates   = 16          // beyond that, one limit is likely to span the routes
 	sharedGate = routeKey(0)
 
-	fewRefusals  = 4
-	manyRefusals = 32
+	fewRefusals   = 4
+	manyRefusals  = 32
+	mostlyRefused = 1.2 // refusals for each success
 )
 
 // traffic is the recent rate of successes, and of refused first attempts.
@@ -24,6 +25,24 @@ type traffic struct{ accepted, refused fading }
 func (t *traffic) excess(now time.Time) float64 {
 	return t.refused.add(now, paceSpan, 0) - t.accepted.add(now, paceSpan, 0)/2
 }
+
+// A streak follows a route's refusals in a row. A small pool makes too few first
+// attempts for excess to show its limit, but its retries make long streaks.
+type streak struct {
+	run, calls int     // refusals, and the first attempts among them
+	mean       float64 // the usual run between two successes
+}
+
+func (s *streak) add(first bool) {
+	if s.run++; first {
+		s.calls++
+	}
+}
+
+func (s *streak) end() { *s = streak{mean: s.mean + (float64(s.run)-s.mean)/runMemory} }
+
+// long reports whether the run is beyond chance, and not the work of one call.
+func (s *streak) long() bool { return s.calls > 1 && s.run >= unlikelyRun(s.mean) }
 
 // pacer learns a host's rate limits from its refusals.
 type pacer struct {
@@ -50,23 +69,23 @@ func (p *pacer) accept(now time.Time, key routeKey) {
 	if len(p.gates) > 0 {
 		if g := p.gate(key); g != nil {
 			g.accepted.add(now, paceSpan, 1)
-			if g.run = 0; !g.slotAt.IsZero() {
+			if g.streak.end(); !g.slotAt.IsZero() {
 				g.served.add(now, paceSpan, 1)
 			}
 		}
 	}
 }
 
-// refuse counts a refusal. Only a call's first is evidence, or one call that
-// is always refused would slow the others. It reports whether the server now
-// refuses everything, as at the end of a window.
+// refuse counts a refusal. The evidence must come from several calls, or one
+// that is always refused would slow the others. It reports whether the server
+// now refuses everything, as at the end of a window.
 func (p *pacer) refuse(now time.Time, key routeKey, first bool) (shut bool) {
 	g := p.watch(now, key)
 	if now.Sub(g.refusedAt) > paceSpan { // if the rate fell meanwhile, it was for want of calls
 		g.peak = 0
 	}
 	g.refusedAt = now
-	g.run++
+	g.streak.add(first)
 	if first {
 		p.refused.add(now, paceSpan, 1)
 		g.refused.add(now, paceSpan, 1)
@@ -77,13 +96,18 @@ func (p *pacer) refuse(now time.Time, key routeKey, first bool) (shut bool) {
 	switch {
 	case g.armed:
 		g.judge(now)
+	case g.streak.long(), first && !g.futile && g.streak.mean > mostlyRefused:
+		g.armed = true
+		if now.Sub(g.since) < paceSpan {
+			g.accepted = p.accepted
+		}
 	case !first, g.futile && g.refused.add(now, paceSpan, 0) < 1.5*g.accepted.add(now, paceSpan, 0):
 	case now.Sub(g.since) >= paceSpan && g.excess(now) >= fewRefusals:
 		g.armed = true
 	case p.excess(now) >= fewRefusals || g.excess(now) >= manyRefusals:
 		g.armed, g.accepted = true, p.accepted
 	}
-	return g.armed && g.run > shutRun
+	return g.armed && g.streak.run > shutRun
 }
 
 // watch returns the gate for key, in place of the quietest unarmed one if there

@@ -1,8 +1,10 @@
 package steady
 
 import (
+	"strings"
 	"testing"
 	"time"
+	"unicode"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -24,21 +26,71 @@ func refuseMany(p *pacer, now time.Time, first bool, n int) {
 
 func TestPacerArmsOnEvidence(t *testing.T) {
 	for name, k := range map[string]struct {
-		accepted, refused int
-		first, want       bool
+		before, refused, between int // successes come before, and between the refusals
+		first, want              bool
 	}{
-		"a few on a quiet host":   {0, 3, true, false},
-		"four on a quiet host":    {0, 4, true, true},
-		"a small share":           {50, 10, true, false},
-		"a large share":           {50, 29, true, true},
-		"a burst on a busy host":  {1000, manyRefusals, true, true},
-		"one call, many attempts": {0, 100, false, false},
+		"a few on a quiet host":   {0, 3, 0, true, false},
+		"four on a quiet host":    {0, 4, 0, true, true},
+		"a small share":           {40, 10, 1, true, false},
+		"a large share":           {20, 29, 1, true, true},
+		"a burst on a busy host":  {1000, 2 * manyRefusals, 1, true, true},
+		"one call, many attempts": {0, 100, 0, false, false},
 	} {
 		var p pacer
-		acceptMany(&p, paceStart, 1, k.accepted)
-		refuseMany(&p, paceStart, k.first, k.refused)
+		acceptMany(&p, paceStart, 1, k.before)
+		for range k.refused {
+			p.refuse(paceStart, 1, k.first)
+			acceptMany(&p, paceStart, 1, k.between)
+		}
 		assert.Equal(t, k.want, p.paces(1), name)
 		assert.False(t, p.paces(3), name)
+	}
+}
+
+func TestPacerArmsOnAStreak(t *testing.T) {
+	// A capital is a call's first refusal, a small letter a later one, and a dot a success.
+	for name, k := range map[string]struct {
+		events string
+		want   bool
+	}{
+		"two calls":                {"ABaba", true},
+		"one call":                 {"Aaaaaaaa", false},
+		"a success between":        {"ABa.bab", false},
+		"usual for the route":      {strings.Repeat("A..", 30) + "ABaba", false},
+		"more refused than not":    {strings.Repeat("Aa.", 30), true},
+		"as many refused as not":   {strings.Repeat("A.", 60), false},
+		"one call, amid successes": {"A" + strings.Repeat("aa.", 30), false},
+	} {
+		var p pacer
+		for i, e := range k.events {
+			if now := paceStart.Add(time.Duration(i) * paceSpan / 3); e == '.' {
+				p.accept(now, 1)
+			} else {
+				p.refuse(now, 1, unicode.IsUpper(e))
+			}
+		}
+		assert.Equal(t, k.want, p.paces(1), name)
+	}
+}
+
+func TestGateDisarmsWhileASmallPoolSitsOutAHint(t *testing.T) {
+	for name, k := range map[string]struct {
+		accepted int
+		unused   time.Duration
+		paces    bool
+	}{
+		"few refused":    {500, time.Second, false},
+		"many refused":   {100, time.Second, true},
+		"slots are used": {500, 100 * time.Millisecond, true},
+	} {
+		p := new(pacer)
+		acceptMany(p, paceStart, 1, k.accepted)
+		refuseMany(p, paceStart, true, manyRefusals)
+		p.gate(1).take(paceStart, paceStart)
+		later := paceStart.Add(k.unused)
+		took, _ := p.gate(1).take(later, later)
+		assert.True(t, took, name)
+		assert.Equal(t, k.paces, p.paces(1), name)
 	}
 }
 
@@ -47,7 +99,9 @@ func TestPacerFindsASmallLimitAmidHealthyRoutes(t *testing.T) {
 	for second := range 2 {
 		now := paceStart.Add(time.Duration(second) * time.Second)
 		acceptMany(&p, now, 3, 1000)
-		refuseMany(&p, now, true, 5)
+		refuseMany(&p, now, true, 3)
+		p.accept(now, 1) // or the streak would show it
+		refuseMany(&p, now, true, 3)
 		assert.Equal(t, second == 1, p.paces(1))
 	}
 }

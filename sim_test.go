@@ -290,6 +290,20 @@ func TestSimWorkersFindTheLimit(t *testing.T) {
 	}
 }
 
+func TestSimSmallPoolFindsALowLimit(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		limit := simLimit(2)
+		srv := newSimServer(func(_ *simServer, at time.Duration, _ *http.Request) (int, time.Duration) { return limit(at) })
+		tr := &steady.Transport{Base: baseFunc(func(r *http.Request) (*http.Response, error) {
+			resp, err := srv.RoundTrip(r)
+			resp.Header = nil // no hint
+			return resp, err
+		})}
+		assert.LessOrEqual(t, simJobs(4, 200, func(int) bool { return simGet(t.Context(), tr, "/ok", "") }), 2)
+		assert.Less(t, srv.counts[http.StatusTooManyRequests], 120)
+	})
+}
+
 func TestSimCallersSlowDownAsAGroup(t *testing.T) {
 	simulate(t, func(t *testing.T) {
 		limit := simLimit(20)
