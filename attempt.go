@@ -42,7 +42,7 @@ type flight struct {
 // send makes one attempt.
 func (c *call) send(o *outcome) {
 	var start time.Time
-	if c.t.watched() {
+	if c.headStart == nil && (c.t.watched() || !c.host.tally.open()) {
 		start = time.Now()
 	}
 	if s := c.headStart; s != nil {
@@ -60,7 +60,7 @@ func (c *call) send(o *outcome) {
 	}
 	c.resp = firstOf(o.resp, c.resp)
 	if !start.IsZero() {
-		o.took = time.Since(start)
+		o.took, o.timed = time.Since(start), true
 	}
 }
 

@@ -40,6 +40,7 @@ type breaker struct {
 	state      BreakerState
 	generation uint64 // changes on opening and closing: older results say nothing of now
 	held       line
+	tempo      tempo
 
 	run     int      // failures in a row
 	meanRun float64  // the usual run between two successes
@@ -67,14 +68,17 @@ func (b *breaker) honours(t ticket) bool {
 	return t.generation == b.generation && (!t.probe() || !b.failedAt.After(t.probeAt))
 }
 
-// admit lets a call on route through, or not.
-func (b *breaker) admit(now time.Time, p *Breaker, route routeKey) (ticket, bool) {
+// admit lets an attempt on route through, or not.
+func (b *breaker) admit(now time.Time, p *Breaker, route routeKey, first bool) (ticket, bool) {
 	switch {
 	case b.state == BreakerClosed:
 		return ticket{generation: b.generation}, true
 	case b.spares(route):
 		return ticket{b.generation, now}, true
 	case now.Before(b.nextProbe(p)):
+		if first && b.blind(p) {
+			return ticket{b.generation, now}, true
+		}
 		return ticket{}, false
 	}
 	b.state, b.probeAt = BreakerHalfOpen, now.Add(b.silence)
@@ -89,6 +93,12 @@ func (b *breaker) admit(now time.Time, p *Breaker, route routeKey) (ticket, bool
 // spares reports whether another route opened the breaker, alone. That is no
 // reason to refuse this one.
 func (b *breaker) spares(route routeKey) bool { return b.route != 0 && b.route != route }
+
+// blind reports whether a hang looks like the host's usual work, so that no probe
+// could show its end in good time. The breaker then stops only retries.
+func (b *breaker) blind(p *Breaker) bool { return b.timedOut && b.tempo.slow && p.adaptive() }
+
+func (p *Breaker) adaptive() bool { return p.Failures == 0 && p.Cooldown == 0 }
 
 // nextProbe comes early under traffic, where a probe is a small share of the
 // load and each moment of delay fails many calls.
@@ -133,7 +143,7 @@ func (b *breaker) record(now time.Time, p *Breaker, t ticket, h health, route ro
 }
 
 func (b *breaker) fail(now time.Time, p *Breaker, t ticket, h health, route routeKey) {
-	if b.run++; b.run > 1 && b.route != route || p.Failures != 0 || p.Cooldown != 0 {
+	if b.run++; b.run > 1 && b.route != route || !p.adaptive() {
 		route = 0
 	}
 	b.route = route

@@ -22,7 +22,7 @@ func newBreakerRig(p Breaker) *breakerRig {
 	return &breakerRig{policy: Policy{Breaker: p}.withDefaults().Breaker, now: time.Unix(1e9, 0)}
 }
 
-func (r *breakerRig) ask() (ticket, bool) { return r.admit(r.now, &r.policy, rigRoute) }
+func (r *breakerRig) ask() (ticket, bool) { return r.admit(r.now, &r.policy, rigRoute, true) }
 
 // attempt reports whether it was admitted.
 func (r *breakerRig) attempt(h health) bool {
@@ -146,6 +146,36 @@ func TestBreakerAdmitsMoreWhileProbesAreSilent(t *testing.T) {
 	}
 }
 
+func TestBreakerStopsOnlyRetriesWhenASlowHostTimesOut(t *testing.T) {
+	const slow, quick = 30 * time.Second, time.Second
+	for name, k := range map[string]struct {
+		policy  Breaker
+		answers []time.Duration // one after another
+		last    health
+		passes  bool
+	}{
+		"slow by nature":   {Breaker{}, []time.Duration{slow}, timedOut, true},
+		"slow for long":    {Breaker{}, []time.Duration{quick, tempoMemory}, timedOut, true},
+		"slow of late":     {Breaker{}, []time.Duration{quick, slow, slow}, timedOut, false},
+		"quick again":      {Breaker{}, []time.Duration{slow, quick}, timedOut, false},
+		"never heard from": {Breaker{}, nil, timedOut, false},
+		"plain failures":   {Breaker{}, []time.Duration{slow}, failing, false},
+		"a set threshold":  {Breaker{Failures: 5}, []time.Duration{slow}, timedOut, false},
+		"a set cooldown":   {Breaker{Cooldown: time.Second}, []time.Duration{slow}, timedOut, false},
+	} {
+		r := newBreakerRig(k.policy)
+		for _, took := range k.answers {
+			r.now = r.now.Add(took)
+			r.tempo.observe(r.now, took)
+		}
+		r.trip(k.last)
+		_, first := r.admit(r.now, &r.policy, rigRoute, true)
+		_, retry := r.admit(r.now, &r.policy, rigRoute, false)
+		assert.Equal(t, k.passes, first, name)
+		assert.False(t, retry, name)
+	}
+}
+
 func TestBreakerIgnoresResultsFromBefore(t *testing.T) {
 	r := newBreakerRig(Breaker{})
 	old, _ := r.ask()
@@ -186,15 +216,15 @@ func TestBreakerHolds(t *testing.T) {
 func TestBreakerSparesOtherRoutesUntilOneFails(t *testing.T) {
 	r := newBreakerRig(Breaker{})
 	r.trip(failing)
-	other, ok := r.admit(r.now, &r.policy, 3)
+	other, ok := r.admit(r.now, &r.policy, 3, true)
 	require.True(t, ok)
 	r.record(r.now, &r.policy, other, failing, 3)
-	_, ok = r.admit(r.now, &r.policy, 5)
+	_, ok = r.admit(r.now, &r.policy, 5, true)
 	assert.False(t, ok)
 
 	r = newBreakerRig(Breaker{Failures: 5})
 	r.trip(failing)
-	_, ok = r.admit(r.now, &r.policy, 3)
+	_, ok = r.admit(r.now, &r.policy, 3, true)
 	assert.False(t, ok, "a set threshold is for the whole host")
 }
 

@@ -31,6 +31,7 @@ type outcome struct {
 	sent   *outgoing // nil if the caller's own request was sent
 	flight *flight   // nil if the attempt needed none
 	took   time.Duration
+	timed  bool // took was measured
 
 	health health
 	cause  Reason        // why it failed; "" if it did not

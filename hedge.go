@@ -131,7 +131,7 @@ func (c *call) launch(r *race) {
 	start := time.Now()
 	r.running = append(r.running, entrant{f, start})
 	go func() {
-		res := result{outcome: outcome{sent: &f.outgoing, flight: f}}
+		res := result{outcome: outcome{sent: &f.outgoing, flight: f, timed: true}}
 		defer func() {
 			res.panicked, res.took = recover(), time.Since(start)
 			select {

@@ -71,6 +71,9 @@ func (c *call) tellHost(o *outcome) (was, state BreakerState) {
 			c.quotaKey()
 		}
 		h.pacer.accept(now, c.quota)
+		if o.timed {
+			h.breaker.tempo.observe(now, o.took)
+		}
 		if o.stop != "" && p.Retry.Budget != Off {
 			h.budget.earn(now, p.Retry.Budget+c.owed)
 			c.owed = 0
@@ -83,7 +86,7 @@ func (c *call) tellHost(o *outcome) (was, state BreakerState) {
 	if p.Breaker.Failures != Off {
 		h.breaker.record(now, &p.Breaker, c.ticket, o.health, route)
 	}
-	if o.health == healthy && h.isCalm() && h.breaker.run == 0 && !c.ownBudget() {
+	if o.health == healthy && h.isCalm() && h.breaker.run == 0 && h.breaker.tempo.settled(now) && !c.ownBudget() {
 		h.tally.grant(p.Retry.Budget)
 	}
 	return was, h.breaker.state

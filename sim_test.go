@@ -241,6 +241,38 @@ func TestSimSlowHostIsSoonServedAfterAnOutage(t *testing.T) {
 	})
 }
 
+func TestSimHangIsJudgedByTheHostsUsualTime(t *testing.T) {
+	const from, to, rate = 7 * time.Minute, 9 * time.Minute, 5
+	for name, k := range map[string]struct {
+		quickUntil time.Duration
+		refused    bool
+	}{
+		"always slow":         {0, false},
+		"quick only at first": {time.Minute, false},
+		"slow only of late":   {from - 4*time.Minute, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T) {
+				hung := 0
+				srv := newSimServer(func(_ *simServer, at time.Duration, _ *http.Request) (int, time.Duration) {
+					switch {
+					case at < k.quickUntil:
+						return http.StatusOK, simLatency
+					case at >= from && at < to:
+						hung++
+						return http.StatusOK, time.Hour
+					}
+					return http.StatusOK, 30 * time.Second
+				})
+				tr := srv.client(t, steady.Policy{Timeout: steady.Timeout{Attempt: 40 * time.Second}})
+				calls := simLoad(rate, to+time.Minute, 2*time.Minute, func(ctx context.Context, _ int) bool { return simGet(ctx, tr, "/ok", "") })
+				assert.Equal(t, k.refused, calls.from(to).failed() > 0)
+				assert.Less(t, float64(hung), 1.15*rate*(to-from).Seconds(), "retries are stopped")
+			})
+		})
+	}
+}
+
 func TestSimFailingRouteSparesTheOthers(t *testing.T) {
 	simulate(t, func(t *testing.T) {
 		srv := newSimServer(func(_ *simServer, _ time.Duration, r *http.Request) (int, time.Duration) {

@@ -34,8 +34,9 @@ func (h *host) renewTally(earning float64) {
 	if h.tally.granted > 0 { // or else it was closed meanwhile, perhaps by a failure
 		now := time.Now()
 		h.book(now)
-		h.used = now
-		h.tally.grant(earning)
+		if h.used = now; h.breaker.tempo.settled(now) { // or else the next calls are timed
+			h.tally.grant(earning)
+		}
 	}
 }
 

@@ -10,6 +10,8 @@ const sec = time.Second
 var (
 	unavailable = reply{status: http.StatusServiceUnavailable}
 	tooMany     = reply{status: http.StatusTooManyRequests, retryAfter: "1"}
+
+	tooManyNoHint = reply{status: http.StatusTooManyRequests}
 )
 
 // flaky gives the bad reply to a share of the attempts, each by its own chance.

@@ -108,6 +108,25 @@ func rateLimit(c *cell, prefix string, limit func(float64) func(time.Duration) b
 	c.Put(prefix+"x_ideal", span*rate/float64(b.jobs))
 }
 
+// A few workers meet a limit that gives no hint.
+func TestSmallPool(t *testing.T) {
+	simulate(t, "smallpool", []setting{defaults}, func(c *cell) {
+		for _, k := range []struct {
+			name  string
+			admit func(time.Duration) bool
+			batch
+		}{
+			{"4-bucket-2/", tokenBucket(2), batch{workers: 4, jobs: 300}},
+			{"16-window-25/", fixedWindow(25), batch{workers: 16, jobs: 1500}},
+		} {
+			refused := 0
+			done, failed, _ := k.run(get(c.client(limited(k.admit, tooManyNoHint, &refused))))
+			c.Put(k.name+"failed", float64(failed))
+			c.Put(k.name+"429_per_ok", ratio(refused, done))
+		}
+	})
+}
+
 func TestTail(t *testing.T) {
 	fixed, auto := tuned, tuned
 	fixed.name, fixed.Hedge, fixed.HedgeDelay = "hedge-50ms", true, 50*time.Millisecond

@@ -40,6 +40,8 @@ var faultLines = []line{
 	{"Rate limit: failed jobs", "ratelimit", "defaults/bucket-once/failed", low},
 	{"… 429s a success", "ratelimit", "defaults/bucket-once/429_per_ok", low},
 	{"… time over the ideal, if failed jobs are redone", "ratelimit", "defaults/bucket-redo/x_ideal", low},
+	{"4 workers, 2/s and no hint: failed jobs of 300", "smallpool", "defaults/4-bucket-2/failed", low},
+	{"… 429s a success", "smallpool", "defaults/4-bucket-2/429_per_ok", low},
 	{"2% of attempts take 1 s, hedging on: p99, ms", "tail", "hedge-auto/p99_ms", low},
 	{"… extra load, %", "tail", "hedge-auto/extra_load_pct", low},
 	{"A dead host and a failing route: other calls that succeed, %", "badroute", "defaults/both/healthy_ok_pct", high},
@@ -98,11 +100,11 @@ var weakLines = []line{
 	{"200 workers, 500 requests in each 1 s window: time over the ideal", "highlimit", "window/x_ideal", low},
 	{"200 workers with deadlines, 25/s: failed calls for 1,000 jobs", "longline", "failed", low},
 	{"200 workers, 2/s: failed calls for 300 jobs", "lowlimit", "failed", low},
-	{"16 workers, 25 requests in each 1 s window and no hint: failed jobs of 1,500", "smallpool", "failed", low},
+	{"4 workers, 30 requests in each 10 s window and no hint: failed jobs of 300", "longwindow", "failed", low},
 	{"20 workers, and 429s to half of all attempts at random: time for 400 jobs, s", "fewworkers", "time_s", low},
 	{"Overload with 500 clients: calls that succeed, %", "manyclients", "500-clients/goodput_pct", high},
 	{"Calls take 30 s: recovery after a minute of 503s, s", "slowhost", "503/recover_s", low},
-	{"Calls take 30 s: recovery after a minute's hang, s", "slowhost", "hang/recover_s", low},
+	{"Calls take 30 s, and hang for a minute: calls that succeed, %", "slowhost", "hang/ok_pct", high},
 	{"A 30 s hang with no attempt timeout: requests a call", "hang", "attempts", low},
 }
 

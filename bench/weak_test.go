@@ -47,7 +47,7 @@ func TestWeakOverDemand(t *testing.T) {
 func TestWeakRandom429(t *testing.T) {
 	weakSpot(t, "random429", defaults, noPacing, func(c *cell) {
 		c.minute("40pct/", flaky(0.4, tooMany))
-		c.minute("40pct-no-hint/", flaky(0.4, reply{status: http.StatusTooManyRequests}))
+		c.minute("40pct-no-hint/", flaky(0.4, tooManyNoHint))
 	})
 }
 
@@ -60,11 +60,12 @@ func TestWeakFewWorkers(t *testing.T) {
 	})
 }
 
-// A few workers make too few first attempts to start the pacing.
-func TestWeakSmallPool(t *testing.T) {
-	weakSpot(t, "smallpool", defaults, knownRate(25), func(c *cell) {
-		srv := limited(fixedWindow(25), reply{status: http.StatusTooManyRequests}, new(int))
-		_, failed, _ := batch{workers: 16, jobs: 1500}.run(get(c.client(srv)))
+// The window stays shut for longer than a few workers' attempts last.
+func TestWeakLongWindow(t *testing.T) {
+	weakSpot(t, "longwindow", defaults, knownRate(3), func(c *cell) {
+		admit := fixedWindow(30)
+		srv := limited(func(at time.Duration) bool { return admit(at / 10) }, tooManyNoHint, new(int))
+		_, failed, _ := batch{workers: 4, jobs: 300}.run(get(c.client(srv)))
 		c.Put("failed", float64(failed))
 	})
 }
@@ -229,13 +230,16 @@ func TestWeakSlowHost(t *testing.T) {
 			name string
 			bad  reply
 		}{{"503/", unavailable}, {"hang/", reply{after: time.Hour}}} {
+			hits := 0
 			srv := newServer(func(a attempt) reply {
 				if a.at >= from && a.at < to {
+					hits++
 					return k.bad
 				}
 				return reply{after: 30 * sec}
 			})
 			cs := openLoopWithin(120*sec, 10, 300*sec, get(c.client(srv)))
+			c.Put(k.name+"attempts", ratio(hits, len(cs.started(from, to))))
 			c.Put(k.name+"recover_s", cs.recovery(to))
 			c.Put(k.name+"failed_after", float64(cs.started(to, time.Hour).failed()))
 			c.Put(k.name+"ok_pct", cs.okPct())
