@@ -14,7 +14,6 @@ import (
 type outgoing struct {
 	req     http.Request
 	key     [1]string    // backs the idempotency header
-	getBody getter       // the caller's, under countRewinds
 	repeats atomic.Int32 // times that the base sent a keyed request again
 	sealed  bool         // net/http cannot resend it
 }

@@ -146,13 +146,10 @@ func inMemory(req *http.Request) bool {
 		slices.Contains(stock.getters, reflect.ValueOf(req.GetBody).Pointer())
 }
 
-// unread is the length of the rest of a body that is inMemory. It is 0 for any
-// other, which a base may have put in its place.
+// unread is the length of the rest of a body that is inMemory.
 func unread(body io.ReadCloser) int64 {
-	if reflect.TypeOf(body) == stock.body {
-		if r, ok := reflect.ValueOf(body).Field(0).Interface().(interface{ Len() int }); ok {
-			return int64(r.Len())
-		}
+	if r, ok := reflect.ValueOf(body).Field(0).Interface().(interface{ Len() int }); ok {
+		return int64(r.Len())
 	}
 	return 0
 }

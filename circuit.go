@@ -33,6 +33,7 @@ const (
 	firstCooldown = 100 * time.Millisecond
 	earlyAfter    = 20              // calls that must meet an open breaker before one probes early
 	probeSilence  = 2 * time.Second // after which a probe no longer stands in the way of another
+	blindFor      = 4               // times a slow host's usual answer
 )
 
 // breaker opens on a run of failures that is long for its host.
@@ -68,15 +69,16 @@ func (b *breaker) honours(t ticket) bool {
 	return t.generation == b.generation && (!t.probe() || !b.failedAt.After(t.probeAt))
 }
 
-// admit lets an attempt on route through, or not.
-func (b *breaker) admit(now time.Time, p *Breaker, route routeKey, first bool) (ticket, bool) {
+// admit lets an attempt on route through, or not. An urgent one is a first
+// attempt that has nowhere else to go.
+func (b *breaker) admit(now time.Time, p *Breaker, route routeKey, urgent bool) (ticket, bool) {
 	switch {
 	case b.state == BreakerClosed:
 		return ticket{generation: b.generation}, true
 	case b.spares(route):
 		return ticket{b.generation, now}, true
 	case now.Before(b.nextProbe(p)):
-		if first && b.blind(p) {
+		if urgent && b.blind(now, p) {
 			return ticket{b.generation, now}, true
 		}
 		return ticket{}, false
@@ -95,8 +97,11 @@ func (b *breaker) admit(now time.Time, p *Breaker, route routeKey, first bool) (
 func (b *breaker) spares(route routeKey) bool { return b.route != 0 && b.route != route }
 
 // blind reports whether a hang looks like the host's usual work, so that no probe
-// could show its end in good time. The breaker then stops only retries.
-func (b *breaker) blind(p *Breaker) bool { return b.timedOut && b.tempo.slow && p.adaptive() }
+// could show its end in good time. The breaker then stops only retries. That is
+// bounded, since what was taken for usual may have been an overload.
+func (b *breaker) blind(now time.Time, p *Breaker) bool {
+	return b.timedOut && p.adaptive() && now.Sub(b.openedAt) < blindFor*b.tempo.usual
+}
 
 func (p *Breaker) adaptive() bool { return p.Failures == 0 && p.Cooldown == 0 }
 

@@ -2,6 +2,7 @@ package steady
 
 import (
 	"encoding/json"
+	"slices"
 	"testing"
 	"time"
 
@@ -146,33 +147,52 @@ func TestBreakerAdmitsMoreWhileProbesAreSilent(t *testing.T) {
 	}
 }
 
-func TestBreakerStopsOnlyRetriesWhenASlowHostTimesOut(t *testing.T) {
+func TestTempo(t *testing.T) {
 	const slow, quick = 30 * time.Second, time.Second
+	many := func(n int) []time.Duration { return slices.Repeat([]time.Duration{slow}, n) }
 	for name, k := range map[string]struct {
-		policy  Breaker
-		answers []time.Duration // one after another
-		last    health
-		passes  bool
+		answers []time.Duration
+		gap     time.Duration
+		usual   time.Duration
 	}{
-		"slow by nature":   {Breaker{}, []time.Duration{slow}, timedOut, true},
-		"slow for long":    {Breaker{}, []time.Duration{quick, tempoMemory}, timedOut, true},
-		"slow of late":     {Breaker{}, []time.Duration{quick, slow, slow}, timedOut, false},
-		"quick again":      {Breaker{}, []time.Duration{slow, quick}, timedOut, false},
-		"never heard from": {Breaker{}, nil, timedOut, false},
-		"plain failures":   {Breaker{}, []time.Duration{slow}, failing, false},
-		"a set threshold":  {Breaker{Failures: 5}, []time.Duration{slow}, timedOut, false},
-		"a set cooldown":   {Breaker{Cooldown: time.Second}, []time.Duration{slow}, timedOut, false},
+		"slow by nature":        {append(many(slowAnswers), slowAnswer), time.Second, slowAnswer},
+		"too few to tell":       {many(slowAnswers - 1), time.Hour, 0},
+		"slow of late":          {append([]time.Duration{quick}, many(100)...), time.Second, 0},
+		"slow for long":         {append([]time.Duration{quick}, many(100)...), 4 * time.Second, slow},
+		"slow once after a nap": {[]time.Duration{quick, slow}, time.Hour, 0},
+		"quick again":           {append(many(100), quick), time.Second, 0},
+	} {
+		var got tempo
+		for i, took := range k.answers {
+			got.observe(time.Unix(1e9, 0).Add(time.Duration(i)*k.gap), took)
+		}
+		assert.Equal(t, k.usual, got.usual, name)
+	}
+}
+
+func TestBreakerStopsOnlyRetriesWhenASlowHostTimesOut(t *testing.T) {
+	const usual = 30 * time.Second
+	for name, k := range map[string]struct {
+		policy      Breaker
+		usual, open time.Duration
+		last        health
+		passes      bool
+	}{
+		"a slow host":     {Breaker{}, usual, time.Minute, timedOut, true},
+		"open for long":   {Breaker{}, usual, blindFor * usual, timedOut, false},
+		"a quick host":    {Breaker{}, 0, 0, timedOut, false},
+		"plain failures":  {Breaker{}, usual, 0, failing, false},
+		"a set threshold": {Breaker{Failures: 5}, usual, 0, timedOut, false},
+		"a set cooldown":  {Breaker{Cooldown: time.Second}, usual, 0, timedOut, false},
 	} {
 		r := newBreakerRig(k.policy)
-		for _, took := range k.answers {
-			r.now = r.now.Add(took)
-			r.tempo.observe(r.now, took)
-		}
+		r.tempo.usual = k.usual
 		r.trip(k.last)
-		_, first := r.admit(r.now, &r.policy, rigRoute, true)
-		_, retry := r.admit(r.now, &r.policy, rigRoute, false)
-		assert.Equal(t, k.passes, first, name)
-		assert.False(t, retry, name)
+		r.openedAt = r.now.Add(-k.open)
+		_, urgent := r.admit(r.now, &r.policy, rigRoute, true)
+		_, other := r.admit(r.now, &r.policy, rigRoute, false)
+		assert.Equal(t, k.passes, urgent, name)
+		assert.False(t, other, name)
 	}
 }
 

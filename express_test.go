@@ -140,11 +140,13 @@ func TestExpressCallsEndLikeObservedOnes(t *testing.T) {
 }
 
 // Some middleware breaks the rules, and writes a body of its own into the request.
-func TestBaseThatReplacesTheBodyCanStillRewind(t *testing.T) {
+func TestBaseThatReplacesTheBodyAndSignsItHasNotResent(t *testing.T) {
+	attempts := 0
 	tr := &steady.Transport{Base: baseFunc(func(req *http.Request) (*http.Response, error) {
+		attempts++
 		req.Body, _ = io.Pipe()
 		body, err := req.GetBody()
-		return &http.Response{StatusCode: http.StatusOK, Body: body}, err
+		return &http.Response{StatusCode: http.StatusConflict, Body: body}, err
 	})}
 	for range 2 {
 		resp, err := tr.RoundTrip(newRequest(t, http.MethodPost, apiURL, strings.NewReader("order")))
@@ -153,6 +155,7 @@ func TestBaseThatReplacesTheBodyCanStillRewind(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, "order", string(echo))
 	}
+	assert.Equal(t, 2, attempts)
 }
 
 func TestEveryAttemptIsCountedOnceUnderConcurrency(t *testing.T) {

@@ -21,6 +21,7 @@ type gate struct {
 	armed                    bool
 	streak                   streak
 	since, refusedAt, slotAt time.Time
+	until                    time.Time // zero unless only a streak has armed it
 	line                     line
 
 	// For overflow: the first and the last of a series.
@@ -75,12 +76,16 @@ func (g *gate) take(now, since time.Time) (bool, time.Time) {
 	return true, time.Time{}
 }
 
-// needless reports whether so few were refused that retries can cope, and yet
-// slots went unused: a small pool was sitting out a hint. The accepted rate has
-// then faded for want of calls, and pacing by it would only waste the limit.
+// needless reports whether pacing should stop, at a slot that went unused for a time.
 func (g *gate) needless(now time.Time, unused time.Duration) bool {
-	return unused > paceSpan*3/4 && !g.slotAt.IsZero() &&
-		5*(g.refused.add(now, paceSpan, 0)+2) < g.accepted.add(now, paceSpan, 0)
+	// A small pool was sitting out a hint. The accepted rate has faded for want
+	// of calls, and pacing by it would only waste the limit.
+	if unused > paceSpan*3/4 && !g.slotAt.IsZero() && g.copes(now) {
+		return true
+	}
+	// Chance makes streaks too, and random refusals then slow a route to a crawl.
+	// A real limit soon makes another.
+	return !g.until.IsZero() && now.After(g.until) && g.accepted.add(now, paceSpan, 0) < leastPeak
 }
 
 // judge begins a trial if the accepted rate falls to a third while 40% of
@@ -121,6 +126,8 @@ func (g *gate) endTrial(now time.Time) {
 		g.disarm()
 	}
 }
+
+func (g *gate) arm(until time.Time) { g.armed, g.until, g.slotAt = true, until, time.Time{} }
 
 func (g *gate) disarm() {
 	g.armed, g.trial = false, nil

@@ -26,6 +26,11 @@ func (t *traffic) excess(now time.Time) float64 {
 	return t.refused.add(now, paceSpan, 0) - t.accepted.add(now, paceSpan, 0)/2
 }
 
+// copes reports whether so few calls are refused that retries alone will do.
+func (t *traffic) copes(now time.Time) bool {
+	return 5*(t.refused.add(now, paceSpan, 0)+2) < t.accepted.add(now, paceSpan, 0)
+}
+
 // A streak follows a route's refusals in a row. A small pool makes too few first
 // attempts for excess to show its limit, but its retries make long streaks.
 type streak struct {
@@ -90,22 +95,27 @@ func (p *pacer) refuse(now time.Time, key routeKey, first bool) (shut bool) {
 		p.refused.add(now, paceSpan, 1)
 		g.refused.add(now, paceSpan, 1)
 	}
-	// A gate's own traffic shows a limit amid healthy routes. But a new gate has
+	// A gate's own traffic shows a limit amid healthy routes. But a young gate has
 	// missed the successes before its first refusal: it needs stronger evidence,
 	// and starts from the host's rate.
+	young := now.Sub(g.since) < paceSpan
+	own := first && !young && g.excess(now) >= fewRefusals
+	strong := own || first && (p.excess(now) >= fewRefusals || g.excess(now) >= manyRefusals)
 	switch {
 	case g.armed:
+		if strong {
+			g.until = time.Time{}
+		}
 		g.judge(now)
-	case g.streak.long(), first && !g.futile && g.streak.mean > mostlyRefused:
-		g.armed = true
-		if now.Sub(g.since) < paceSpan {
+	case g.futile && g.refused.add(now, paceSpan, 0) < 1.5*g.accepted.add(now, paceSpan, 0):
+	case strong:
+		if g.arm(time.Time{}); !own {
 			g.accepted = p.accepted
 		}
-	case !first, g.futile && g.refused.add(now, paceSpan, 0) < 1.5*g.accepted.add(now, paceSpan, 0):
-	case now.Sub(g.since) >= paceSpan && g.excess(now) >= fewRefusals:
-		g.armed = true
-	case p.excess(now) >= fewRefusals || g.excess(now) >= manyRefusals:
-		g.armed, g.accepted = true, p.accepted
+	case (g.streak.long() || first && g.streak.mean > mostlyRefused) && !g.copes(now):
+		if g.arm(now.Add(gateLife)); young {
+			g.accepted = p.accepted
+		}
 	}
 	return g.armed && g.streak.run > shutRun
 }

@@ -94,6 +94,45 @@ func TestGateDisarmsWhileASmallPoolSitsOutAHint(t *testing.T) {
 	}
 }
 
+func TestPacerIgnoresAStreakThatRetriesCopeWith(t *testing.T) {
+	for name, k := range map[string]struct {
+		accepted     int
+		futile, want bool
+	}{
+		"a quiet route":      {10, false, true},
+		"a busy route":       {100, false, false},
+		"pacing did no good": {10, true, false},
+	} {
+		var p pacer
+		p.watch(paceStart, 1).futile = k.futile
+		acceptMany(&p, paceStart, 1, k.accepted)
+		refuseMany(&p, paceStart, true, 6)
+		assert.Equal(t, k.want, p.paces(1), name)
+	}
+}
+
+func TestGateThatOnlyAStreakArmedDoesNotCrawlForLong(t *testing.T) {
+	for name, k := range map[string]struct {
+		after             time.Duration
+		accepted, refused int
+		paces             bool
+	}{
+		"at first":         {gateLife / 2, 1, 0, true},
+		"later":            {gateLife + 1, 1, 0, false},
+		"at a good rate":   {gateLife + 1, 6, 0, true},
+		"on more evidence": {gateLife + 1, 1, 6, true},
+	} {
+		var p pacer
+		refuseMany(&p, paceStart, true, 2)
+		refuseMany(&p, paceStart, false, 3)
+		now := paceStart.Add(k.after)
+		acceptMany(&p, now, 1, k.accepted)
+		refuseMany(&p, now, true, k.refused)
+		p.gate(1).take(now, now)
+		assert.Equal(t, k.paces, p.paces(1), name)
+	}
+}
+
 func TestPacerFindsASmallLimitAmidHealthyRoutes(t *testing.T) {
 	var p pacer
 	for second := range 2 {
@@ -169,6 +208,24 @@ func TestGateThatOverflowsWithFewRefusalsDisarms(t *testing.T) {
 			g.overflow(now)
 		}
 		assert.Equal(t, want, g.armed)
+	}
+}
+
+func TestGateBeginsATrialOnlyOnAFallAmidSuccesses(t *testing.T) {
+	for name, k := range map[string]struct {
+		peak, served, sent float64
+		run                int
+		want               bool
+	}{
+		"a fall":         {30, 9, 20, 1, true},
+		"a dip":          {30, 11, 20, 1, false},
+		"most refused":   {30, 9, 30, 1, false},
+		"a shut window":  {30, 9, 20, shutRun + 1, false},
+		"too low a rate": {4, 1, 2, 1, false},
+	} {
+		g := gate{peak: k.peak, served: fading{k.served, paceStart}, sent: fading{k.sent, paceStart}, streak: streak{run: k.run}}
+		g.judge(paceStart)
+		assert.Equal(t, k.want, g.trial != nil, name)
 	}
 }
 

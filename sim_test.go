@@ -244,30 +244,36 @@ func TestSimSlowHostIsSoonServedAfterAnOutage(t *testing.T) {
 func TestSimHangIsJudgedByTheHostsUsualTime(t *testing.T) {
 	const from, to, rate = 7 * time.Minute, 9 * time.Minute, 5
 	for name, k := range map[string]struct {
+		policy     steady.Policy
 		quickUntil time.Duration
-		refused    bool
+		refused    bool    // calls fail after the hang
+		load       float64 // the most requests a call during it
 	}{
-		"always slow":         {0, false},
-		"quick only at first": {time.Minute, false},
-		"slow only of late":   {from - 4*time.Minute, true},
+		"always slow":         {load: 1.1},
+		"hedged":              {policy: steady.Policy{Hedge: steady.Hedge{Max: 1}}, load: 1.15},
+		"long backoff":        {policy: steady.Policy{Retry: steady.Retry{BaseDelay: 10 * time.Second, Budget: steady.Off}}, load: 1.1},
+		"quick only at first": {quickUntil: time.Minute, load: 1.1},
+		"slow only of late":   {quickUntil: from - 4*time.Minute, refused: true, load: 0.5},
+		"with a fallback":     {policy: steady.Policy{Fallbacks: []string{"http://spare.test"}}, load: 0.5},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(t *testing.T) {
 				hung := 0
-				srv := newSimServer(func(_ *simServer, at time.Duration, _ *http.Request) (int, time.Duration) {
+				tr := &steady.Transport{Base: newSimServer(func(_ *simServer, at time.Duration, r *http.Request) (int, time.Duration) {
 					switch {
 					case at < k.quickUntil:
 						return http.StatusOK, simLatency
-					case at >= from && at < to:
+					case at >= from && at < to && r.URL.Host == "api.test":
 						hung++
 						return http.StatusOK, time.Hour
 					}
 					return http.StatusOK, 30 * time.Second
-				})
-				tr := srv.client(t, steady.Policy{Timeout: steady.Timeout{Attempt: 40 * time.Second}})
+				})}
+				k.policy.Timeout.Attempt = 40 * time.Second
+				require.NoError(t, tr.Configure(steady.Config{Hosts: map[string]steady.Policy{"api.test": k.policy}}))
 				calls := simLoad(rate, to+time.Minute, 2*time.Minute, func(ctx context.Context, _ int) bool { return simGet(ctx, tr, "/ok", "") })
 				assert.Equal(t, k.refused, calls.from(to).failed() > 0)
-				assert.Less(t, float64(hung), 1.15*rate*(to-from).Seconds(), "retries are stopped")
+				assert.Less(t, float64(hung), k.load*rate*(to-from).Seconds())
 			})
 		})
 	}
@@ -331,8 +337,8 @@ func TestSimSmallPoolFindsALowLimit(t *testing.T) {
 			resp.Header = nil // no hint
 			return resp, err
 		})}
-		assert.LessOrEqual(t, simJobs(4, 200, func(int) bool { return simGet(t.Context(), tr, "/ok", "") }), 2)
-		assert.Less(t, srv.counts[http.StatusTooManyRequests], 120)
+		assert.LessOrEqual(t, simJobs(4, 200, func(int) bool { return simGet(t.Context(), tr, "/ok", "") }), 10)
+		assert.Less(t, srv.counts[http.StatusTooManyRequests], 320)
 	})
 }
 

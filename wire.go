@@ -80,13 +80,14 @@ func (f *flight) countConnections(ctx context.Context) context.Context {
 
 // countRewinds does the same for a body in memory, for less than a trace costs.
 // A base that asks for a copy before it has read the body only wants to sign it.
-func (o *outgoing) countRewinds() { o.getBody, o.req.GetBody = o.req.GetBody, o.rewind }
-
-func (o *outgoing) rewind() (io.ReadCloser, error) {
-	if unread(o.req.Body) < o.req.ContentLength {
-		o.repeats.Add(1)
+func (o *outgoing) countRewinds() {
+	body, get := o.req.Body, o.req.GetBody
+	o.req.GetBody = func() (io.ReadCloser, error) {
+		if unread(body) < o.req.ContentLength {
+			o.repeats.Add(1)
+		}
+		return get()
 	}
-	return o.getBody()
 }
 
 // unconnected reports whether err came from setting up a connection. That is no
