@@ -70,7 +70,7 @@ func (c *call) takeTicket(now time.Time) bool {
 		return true
 	}
 	was := b.state
-	c.ticket, c.admitted = b.admit(now, p, routeOf(c.req), c.attempts == 0 && len(c.fallbacks) == 0)
+	c.ticket, c.admitted = b.admit(now, p, routeOf(c.req), len(c.fallbacks) == 0)
 	c.news.probing = c.news.probing || b.state != was
 	return c.admitted
 }

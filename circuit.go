@@ -69,16 +69,15 @@ func (b *breaker) honours(t ticket) bool {
 	return t.generation == b.generation && (!t.probe() || !b.failedAt.After(t.probeAt))
 }
 
-// admit lets an attempt on route through, or not. An urgent one is a first
-// attempt that has nowhere else to go.
-func (b *breaker) admit(now time.Time, p *Breaker, route routeKey, urgent bool) (ticket, bool) {
+// admit lets an attempt on route through, or not. A cornered one has no fallback.
+func (b *breaker) admit(now time.Time, p *Breaker, route routeKey, cornered bool) (ticket, bool) {
 	switch {
 	case b.state == BreakerClosed:
 		return ticket{generation: b.generation}, true
 	case b.spares(route):
 		return ticket{b.generation, now}, true
 	case now.Before(b.nextProbe(p)):
-		if urgent && b.blind(now, p) {
+		if cornered && b.blind(now, p) {
 			return ticket{b.generation, now}, true
 		}
 		return ticket{}, false
@@ -97,8 +96,9 @@ func (b *breaker) admit(now time.Time, p *Breaker, route routeKey, urgent bool) 
 func (b *breaker) spares(route routeKey) bool { return b.route != 0 && b.route != route }
 
 // blind reports whether a hang looks like the host's usual work, so that no probe
-// could show its end in good time. The breaker then stops only retries. That is
-// bounded, since what was taken for usual may have been an overload.
+// could show its end in good time. Attempts then pass, and the open breaker only
+// keeps retries from being planned. That is bounded, since what was taken for
+// usual may have been an overload.
 func (b *breaker) blind(now time.Time, p *Breaker) bool {
 	return b.timedOut && p.adaptive() && now.Sub(b.openedAt) < blindFor*b.tempo.usual
 }

@@ -170,7 +170,7 @@ func TestTempo(t *testing.T) {
 	}
 }
 
-func TestBreakerStopsOnlyRetriesWhenASlowHostTimesOut(t *testing.T) {
+func TestBreakerLetsCallsPassWhenASlowHostTimesOut(t *testing.T) {
 	const usual = 30 * time.Second
 	for name, k := range map[string]struct {
 		policy      Breaker
@@ -189,9 +189,9 @@ func TestBreakerStopsOnlyRetriesWhenASlowHostTimesOut(t *testing.T) {
 		r.tempo.usual = k.usual
 		r.trip(k.last)
 		r.openedAt = r.now.Add(-k.open)
-		_, urgent := r.admit(r.now, &r.policy, rigRoute, true)
+		_, cornered := r.admit(r.now, &r.policy, rigRoute, true)
 		_, other := r.admit(r.now, &r.policy, rigRoute, false)
-		assert.Equal(t, k.passes, urgent, name)
+		assert.Equal(t, k.passes, cornered, name)
 		assert.False(t, other, name)
 	}
 }

@@ -21,7 +21,8 @@ type gate struct {
 	armed                    bool
 	streak                   streak
 	since, refusedAt, slotAt time.Time
-	until                    time.Time // zero unless only a streak has armed it
+	armedAt                  time.Time
+	tentative                bool // only a streak has armed it
 	line                     line
 
 	// For overflow: the first and the last of a series.
@@ -67,7 +68,7 @@ func (g *gate) take(now, since time.Time) (bool, time.Time) {
 	if now.Before(next) {
 		return false, earliest(next, now.Add(repaceEvery))
 	}
-	if g.needless(now, since.Sub(next)) {
+	if g.needless(now, since.Sub(latest(next, g.armedAt))) {
 		g.disarm()
 		return true, time.Time{}
 	}
@@ -80,12 +81,12 @@ func (g *gate) take(now, since time.Time) (bool, time.Time) {
 func (g *gate) needless(now time.Time, unused time.Duration) bool {
 	// A small pool was sitting out a hint. The accepted rate has faded for want
 	// of calls, and pacing by it would only waste the limit.
-	if unused > paceSpan*3/4 && !g.slotAt.IsZero() && g.copes(now) {
+	if unused > paceSpan*3/4 && g.copes(now) {
 		return true
 	}
 	// Chance makes streaks too, and random refusals then slow a route to a crawl.
 	// A real limit soon makes another.
-	return !g.until.IsZero() && now.After(g.until) && g.accepted.add(now, paceSpan, 0) < leastPeak
+	return g.tentative && now.Sub(g.armedAt) > gateLife && g.accepted.add(now, paceSpan, 0) < leastPeak
 }
 
 // judge begins a trial if the accepted rate falls to a third while 40% of
@@ -127,7 +128,9 @@ func (g *gate) endTrial(now time.Time) {
 	}
 }
 
-func (g *gate) arm(until time.Time) { g.armed, g.until, g.slotAt = true, until, time.Time{} }
+func (g *gate) arm(now time.Time, tentative bool) {
+	g.armed, g.armedAt, g.tentative = true, now, tentative
+}
 
 func (g *gate) disarm() {
 	g.armed, g.trial = false, nil

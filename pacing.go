@@ -103,17 +103,15 @@ func (p *pacer) refuse(now time.Time, key routeKey, first bool) (shut bool) {
 	strong := own || first && (p.excess(now) >= fewRefusals || g.excess(now) >= manyRefusals)
 	switch {
 	case g.armed:
-		if strong {
-			g.until = time.Time{}
-		}
+		g.tentative = g.tentative && !strong
 		g.judge(now)
 	case g.futile && g.refused.add(now, paceSpan, 0) < 1.5*g.accepted.add(now, paceSpan, 0):
 	case strong:
-		if g.arm(time.Time{}); !own {
+		if g.arm(now, false); !own {
 			g.accepted = p.accepted
 		}
 	case (g.streak.long() || first && g.streak.mean > mostlyRefused) && !g.copes(now):
-		if g.arm(now.Add(gateLife)); young {
+		if g.arm(now, true); young {
 			g.accepted = p.accepted
 		}
 	}

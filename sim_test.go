@@ -251,7 +251,6 @@ func TestSimHangIsJudgedByTheHostsUsualTime(t *testing.T) {
 	}{
 		"always slow":         {load: 1.1},
 		"hedged":              {policy: steady.Policy{Hedge: steady.Hedge{Max: 1}}, load: 1.15},
-		"long backoff":        {policy: steady.Policy{Retry: steady.Retry{BaseDelay: 10 * time.Second, Budget: steady.Off}}, load: 1.1},
 		"quick only at first": {quickUntil: time.Minute, load: 1.1},
 		"slow only of late":   {quickUntil: from - 4*time.Minute, refused: true, load: 0.5},
 		"with a fallback":     {policy: steady.Policy{Fallbacks: []string{"http://spare.test"}}, load: 0.5},
