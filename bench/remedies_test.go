@@ -25,7 +25,6 @@ func tenant(r *http.Request) string { return r.Header.Get("X-Tenant") }
 var (
 	noPacing    = policy("`Limit.Rate: Off`", steady.Policy{Limit: steady.Limit{Rate: steady.Off}})
 	noHold      = policy("`Breaker.Hold: Off`", steady.Policy{Breaker: steady.Breaker{Hold: steady.Off}})
-	noBreaker   = policy("`Breaker.Failures: Off`", steady.Policy{Breaker: steady.Breaker{Failures: steady.Off}})
 	noRetries   = policy("`Retry.Attempts: 1`", steady.Policy{Retry: steady.Retry{Attempts: 1}})
 	moreRetries = policy("`Retry.Attempts: 10`", steady.Policy{Retry: steady.Retry{Attempts: 10}})
 	timeLimit   = policy("`Timeout.Attempt: 1s`", steady.Policy{Timeout: steady.Timeout{Attempt: sec}})

@@ -225,7 +225,7 @@ func TestWeakManyClients(t *testing.T) {
 // hangs until the attempt times out.
 func TestWeakSlowHost(t *testing.T) {
 	const from, to = 60 * sec, 120 * sec
-	weakSpot(t, "slowhost", defaults.withTimeout("defaults", 40*sec), noBreaker, func(c *cell) {
+	weakSpot(t, "slowhost", defaults.withTimeout("defaults", 40*sec), noRestraint, func(c *cell) {
 		for _, k := range []struct {
 			name string
 			bad  reply
