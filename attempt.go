@@ -40,15 +40,17 @@ type flight struct {
 
 // send makes one attempt.
 func (c *call) send(o *outcome) {
-	var start time.Time
-	if c.headStart == nil && (c.t.watched() || !c.host.tally.open()) {
-		start = time.Now()
-	}
 	if s := c.headStart; s != nil {
-		c.headStart, c.sent = nil, 1
+		c.headStart, c.sent, c.resp = nil, 1, s.resp
 		c.body.handOver()
 		o.sent, o.flight, o.resp, o.err = s.sent, s.flight, s.resp, s.err
-	} else if c.plain() {
+		return
+	}
+	var start time.Time
+	if o.timed = c.t.watched() || !c.host.tally.open(); o.timed {
+		start = time.Now()
+	}
+	if c.plain() {
 		c.sent++
 		c.body.handOver()
 		o.resp, o.err = roundTrip(c.t.base(), c.req)
@@ -58,8 +60,8 @@ func (c *call) send(o *outcome) {
 		o.resp, o.err = o.flight.send(c.t.base())
 	}
 	c.resp = firstOf(o.resp, c.resp)
-	if !start.IsZero() {
-		o.took, o.timed = time.Since(start), true
+	if o.timed {
+		o.took = time.Since(start)
 	}
 }
 

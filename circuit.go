@@ -140,10 +140,7 @@ func (b *breaker) record(now time.Time, p *Breaker, t ticket, h health, route ro
 	case t.probe():
 		b.close()
 	case h == healthy:
-		b.meanRun += (float64(b.run) - b.meanRun) / runMemory
-		if b.run = 0; b.meanRun < 0.001 {
-			b.meanRun = 0 // subnormal numbers are slow
-		}
+		b.meanRun, b.run = meanAfter(b.meanRun, b.run), 0
 	}
 }
 
@@ -182,6 +179,14 @@ func (b *breaker) threshold(p *Breaker) int {
 		return p.Failures
 	}
 	return unlikelyRun(b.meanRun)
+}
+
+// meanAfter is the mean run once a success has ended run.
+func meanAfter(mean float64, run int) float64 {
+	if mean += (float64(run) - mean) / runMemory; mean < 0.001 {
+		return 0 // subnormal numbers are slow
+	}
+	return mean
 }
 
 // unlikelyRun is a run that chance would hardly give: 5 on a healthy host, about

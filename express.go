@@ -22,7 +22,7 @@ func (t *Transport) clearFor(req *http.Request) (h *host, p *plan, generation ui
 	if req.URL == nil || t.watched() || (keyed || hasBody(req)) && !inMemory(req) {
 		return nil, nil, 0
 	}
-	h = t.hosts.lookup(&hostKey{scheme: req.URL.Scheme, host: req.URL.Host})
+	h = t.hosts.lookup(hostKey{scheme: req.URL.Scheme, host: req.URL.Host})
 	if h == nil || !h.tally.open() {
 		return nil, nil, 0
 	}

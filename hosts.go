@@ -31,11 +31,6 @@ func (k hostKey) canonical() hostKey {
 	return k
 }
 
-// is does what == does, but inlined, which halves the time of a lookup.
-func (k *hostKey) is(o *hostKey) bool {
-	return k.host == o.host && k.scheme == o.scheme && k.partition == o.partition
-}
-
 func (k hostKey) hash() uint64 {
 	hash := maphash.String(hashSeed, k.host)
 	if k.partition != "" {
@@ -57,20 +52,20 @@ type hostTable struct {
 type slots []atomic.Pointer[host]
 
 // find returns the slot that has key, or else the empty one where it belongs.
-func (s slots) find(key *hostKey) (*atomic.Pointer[host], *host) {
+func (s slots) find(key hostKey) (*atomic.Pointer[host], *host) {
 	var i uint64
 	if len(s) > leastSlots { // comparing a few keys costs less than a hash
 		i = key.hash()
 	}
 	for ; ; i++ {
 		slot := &s[i&uint64(len(s)-1)]
-		if h := slot.Load(); h == nil || h.key.is(key) {
+		if h := slot.Load(); h == nil || h.key == key {
 			return slot, h
 		}
 	}
 }
 
-func (t *hostTable) lookup(key *hostKey) (h *host) {
+func (t *hostTable) lookup(key hostKey) (h *host) {
 	if s := t.slots.Load(); s != nil {
 		_, h = s.find(key)
 	}
@@ -78,23 +73,23 @@ func (t *hostTable) lookup(key *hostKey) (h *host) {
 }
 
 func (t *hostTable) get(key hostKey, req *http.Request) *host {
-	if h := t.lookup(&key); h != nil { // most URLs are canonical as they are
+	if h := t.lookup(key); h != nil { // most URLs are canonical as they are
 		return h
 	}
 	key = key.canonical()
-	if h := t.lookup(&key); h != nil {
+	if h := t.lookup(key); h != nil {
 		return h
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if h := t.lookup(&key); h != nil {
+	if h := t.lookup(key); h != nil {
 		return h
 	}
 	if s := t.slots.Load(); s == nil || 2*t.size == len(*s) || t.size == maxHosts {
 		t.rebuild()
 	}
 	h := newHost(key, req)
-	slot, _ := t.slots.Load().find(&key)
+	slot, _ := t.slots.Load().find(key)
 	slot.Store(h)
 	t.size++
 	return h
@@ -124,7 +119,7 @@ func (t *hostTable) rebuild() {
 	}
 	s := make(slots, size)
 	for _, h := range hosts {
-		slot, _ := s.find(&h.key)
+		slot, _ := s.find(h.key)
 		slot.Store(h)
 	}
 	t.slots.Store(&s)

@@ -44,7 +44,7 @@ func (s *streak) add(first bool) {
 	}
 }
 
-func (s *streak) end() { *s = streak{mean: s.mean + (float64(s.run)-s.mean)/runMemory} }
+func (s *streak) end() { *s = streak{mean: meanAfter(s.mean, s.run)} }
 
 // long reports whether the run is beyond chance, and not the work of one call.
 func (s *streak) long() bool { return s.calls > 1 && s.run >= unlikelyRun(s.mean) }
