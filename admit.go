@@ -10,7 +10,7 @@ func (c *call) admit() Reason {
 		return ""
 	}
 	if c.ended() != nil {
-		return reasonCanceled
+		return ReasonCanceled
 	}
 	if calm := c.host.calm.Load(); calm != 0 && c.detour == nil && !c.local.Limit.set() {
 		c.ticket, c.admitted = ticket{generation: calm - 1}, true
@@ -22,7 +22,7 @@ func (c *call) admit() Reason {
 		c.report()
 		switch {
 		case c.ended() != nil:
-			return reasonCanceled
+			return ReasonCanceled
 		case why != "" || current:
 			return why
 		}
@@ -39,11 +39,11 @@ func (c *call) passGates() (why Reason, current bool) {
 	h.pauses.sweep(now)
 	switch {
 	case !c.admitted && !c.tryBreaker(now) && !c.hold(now):
-		why, c.retryAt = reasonCircuit, h.breaker.nextProbe(&c.local.Breaker)
+		why, c.retryAt = ReasonCircuitOpen, h.breaker.nextProbe(&c.local.Breaker)
 	case !c.pace() && c.attempts > 0: // a first attempt is never denied the server's own answer
-		why = reasonPacing
+		why = ReasonPacing
 	case !c.limit():
-		why = reasonLimit
+		why = ReasonLimit
 	}
 	if why != "" && c.ended() == nil {
 		h.counts.Rejected++
@@ -83,7 +83,7 @@ func (c *call) hold(now time.Time) bool {
 		return false
 	}
 	// By arrival, not by age: the oldest call would spend all its attempts on probes.
-	c.queue(&b.held, c.t.order.Add(1), reasonCircuit, limit, func(now time.Time) (bool, time.Time) {
+	c.queue(&b.held, c.t.order.Add(1), ReasonCircuitOpen, limit, func(now time.Time) (bool, time.Time) {
 		if c.takeTicket(now) {
 			return true, time.Time{}
 		}
@@ -104,7 +104,7 @@ func (c *call) pace() bool {
 	reset := h.pauses.until[c.quotaKey()]
 	if wait := reset.Sub(now); wait > 0 && wait <= c.plan.Retry.MaxRetryAfter &&
 		earliest(reset, c.lastStart(now)).Equal(reset) && h.counts.Waiting < maxWaiting {
-		c.park(reasonQuota, reset, nil)
+		c.park(ReasonQuota, reset, nil)
 		now = time.Now()
 	}
 	g := h.pacer.gate(c.quotaKey())
@@ -117,7 +117,7 @@ func (c *call) pace() bool {
 	}
 	since := now
 	ok := (c.attempts > 0 || !g.hopeless(now, patience)) && // a retry goes to the front
-		c.queue(&g.line, c.age(), reasonPacing, now.Add(patience), func(now time.Time) (bool, time.Time) {
+		c.queue(&g.line, c.age(), ReasonPacing, now.Add(patience), func(now time.Time) (bool, time.Time) {
 			if c.outdated() {
 				return true, time.Time{}
 			}
@@ -141,7 +141,7 @@ func (c *call) limit() bool {
 	}
 	last := c.lastStart(since)
 	ok := (last.IsZero() || !l.slot(since, p, ahead).After(last)) && c.ended() == nil &&
-		c.queue(&l.line, c.age(), reasonLimit, last, func(now time.Time) (bool, time.Time) {
+		c.queue(&l.line, c.age(), ReasonLimit, last, func(now time.Time) (bool, time.Time) {
 			if c.outdated() {
 				return true, time.Time{}
 			}
@@ -161,7 +161,7 @@ type news struct {
 	waits   [len(waitReasons)]time.Duration
 }
 
-var waitReasons = [...]Reason{reasonCircuit, reasonQuota, reasonPacing, reasonLimit}
+var waitReasons = [...]Reason{ReasonCircuitOpen, ReasonQuota, ReasonPacing, ReasonLimit}
 
 func (c *call) waited(why Reason, d time.Duration) {
 	c.host.counts.Waited += d

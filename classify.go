@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"slices"
 	"time"
+
+	"github.com/steady/steady/internal/secret"
 )
 
 // health is what an attempt shows of its host.
@@ -61,11 +63,11 @@ func (c *call) classify(o *outcome) {
 		o.classify(&c.plan.Retry, c.inProgress(o))
 		o.overrule(&c.plan.Retry)
 		if o.stop == "" && c.retriedBelow(o) {
-			o.stop = reasonDelegated
+			o.stop = ReasonDelegated
 		}
 	}
 	if o.err != nil {
-		o.err = redact(o.err, c.req)
+		o.err = secret.Redact(o.err, c.req)
 	}
 }
 
@@ -83,9 +85,9 @@ func (c *call) blame(o *outcome) bool {
 		o.unsent = o.unsent || unconnected(o.err) || unprocessed(o.err)
 	}
 	if err := c.ended(); err != nil {
-		o.err, o.cause, o.stop = err, reasonCanceled, reasonCanceled
+		o.err, o.cause, o.stop = err, ReasonCanceled, ReasonCanceled
 		if c.ctx.Err() == context.DeadlineExceeded || err == context.DeadlineExceeded { //nolint:errorlint // a cause of the caller's own may wrap it
-			o.health, o.cause = timedOut, reasonTimeout
+			o.health, o.cause = timedOut, ReasonTimeout
 		}
 		return true
 	}
@@ -100,7 +102,7 @@ func (c *call) blame(o *outcome) bool {
 	} else {
 		return false
 	}
-	o.cause, o.stop = reasonPermanent, reasonPermanent
+	o.cause, o.stop = ReasonPermanent, ReasonPermanent
 	return true
 }
 
@@ -133,7 +135,7 @@ func (o *outcome) classify(r *Retry, resent bool) {
 	retry = retry || resent && status == http.StatusConflict
 	switch said := serverVerdict(h); {
 	case retry && said == VerdictStop:
-		o.cause, o.stop = o.statusCause(), reasonServer
+		o.cause, o.stop = o.statusCause(), ReasonServer
 	case retry || said == VerdictRetry && status >= 400:
 		o.cause, o.stop = o.statusCause(), ""
 	case o.health != healthy:
@@ -143,9 +145,9 @@ func (o *outcome) classify(r *Retry, resent bool) {
 
 func (o *outcome) statusCause() Reason {
 	if o.health == refusing {
-		return reasonRateLimit
+		return ReasonRateLimit
 	}
-	return reasonStatus
+	return ReasonStatus
 }
 
 // readHints finds the wait that the server asks for, and reports whether the
@@ -185,15 +187,15 @@ func (o *outcome) classifyError() {
 	var below *Error
 	switch {
 	case errors.As(o.err, new(permanentError)) || unencodable(o.err):
-		o.cause, o.stop = reasonPermanent, reasonPermanent
+		o.cause, o.stop = ReasonPermanent, ReasonPermanent
 	case unusable(o.err):
-		o.cause, o.stop, o.lost = reasonPermanent, reasonPermanent, true
+		o.cause, o.stop, o.lost = ReasonPermanent, ReasonPermanent, true
 	case errors.As(o.err, &below) && below.Attempts == 0:
-		o.cause = reasonNetwork
+		o.cause = ReasonNetwork
 	case isTimeout(o.err):
-		o.health, o.cause = timedOut, reasonTimeout
+		o.health, o.cause = timedOut, ReasonTimeout
 	default:
-		o.health, o.cause = failing, reasonNetwork
+		o.health, o.cause = failing, ReasonNetwork
 	}
 }
 
@@ -231,10 +233,10 @@ func (o *outcome) overrule(r *Retry) {
 			o.readHints()
 		}
 		o.stop = ""
-		inherit(&o.cause, reasonStatus)
+		inherit(&o.cause, ReasonStatus)
 	case VerdictStop:
 		if o.stop != answered {
-			o.stop, o.lost = reasonPermanent, false
+			o.stop, o.lost = ReasonPermanent, false
 		}
 	}
 }

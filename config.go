@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+
+	"github.com/steady/steady/internal/secret"
 )
 
 // Config holds the policies of a [Transport].
@@ -26,6 +28,33 @@ type Config struct {
 	// returns: a tenant, a route or a model.
 	Partition func(*http.Request) string
 }
+
+// Validate returns the error that [Transport.Configure] would. It wraps a [*ConfigError].
+func (c Config) Validate() error { return new(Transport).Configure(c) }
+
+// ConfigError says where a [Config] is invalid.
+type ConfigError struct {
+	Section string // the field of Config, such as "Default" or "Hosts"
+	Key     string // the entry, if Section is a map
+	Field   string // of the Policy, such as "Retry.MaxDelay"; "" if Key itself is at fault
+	Err     error
+}
+
+func configError(section, key string, err error) error {
+	var bad fieldError
+	errors.As(err, &bad)
+	return &ConfigError{Section: section, Key: key, Field: bad.field, Err: err}
+}
+
+func (e *ConfigError) Error() string {
+	if e.Section == "Hosts" {
+		return fmt.Sprintf("host %q: %v", secret.HideURL(e.Key), e.Err)
+	}
+	return fmt.Sprintf("%s: %v", e.Section, e.Err)
+}
+
+// Unwrap returns the fault without its place.
+func (e *ConfigError) Unwrap() error { return e.Err }
 
 // Configure validates cfg and puts it in force for calls that start from now
 // on. It is safe under load, and keeps what is known of each host. After an
@@ -67,10 +96,10 @@ var unconfigured, _ = compile(Config{})
 
 func compile(cfg Config) (*config, error) {
 	if err := cfg.Default.validate(); err != nil {
-		return nil, fmt.Errorf("Default: %w", err) //nolint:staticcheck // a field's name
+		return nil, configError("Default", "", err)
 	}
 	if len(cfg.Default.Fallbacks) > 0 {
-		return nil, errors.New("Default: Fallbacks would get the credentials of every host: set them in a host's entry") //nolint:staticcheck // a field's name
+		return nil, configError("Default", "", fieldError{"Fallbacks", "would get the credentials of every host: set them in a host's entry"})
 	}
 	c := &config{newPlan(cfg.Default.clone()), map[pattern]*plan{}, cfg.Partition}
 	c.fallthru.config = c
@@ -81,14 +110,14 @@ func compile(cfg Config) (*config, error) {
 			err = cfg.Hosts[name].validate()
 		}
 		if err != nil {
-			return nil, fmt.Errorf("host %q: %w", hideSecrets(name), err)
+			return nil, configError("Hosts", name, err)
 		}
 		if other, ok := written[pat]; ok {
-			return nil, fmt.Errorf("host %q: the same host as %q: keep one", name, other)
+			return nil, configError("Hosts", name, fmt.Errorf("the same host as %q: keep one", other))
 		}
 		p := newPlan(cfg.Hosts[name].clone().over(c.fallthru.set))
 		if pat.port == defaultPort("https") && downgrades("https", p.fallbacks) {
-			return nil, fmt.Errorf("host %q: %w", name, errDowngrade)
+			return nil, configError("Hosts", name, errDowngrade)
 		}
 		written[pat], c.hosts[pat], p.config = name, p, c
 	}

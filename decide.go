@@ -23,13 +23,13 @@ func (c *call) decide(o *outcome) (time.Duration, Reason) {
 	case o.stop != "" && (!o.lost || len(c.fallbacks) == 0):
 		return 0, o.stop
 	case c.attempts >= r.Attempts:
-		return 0, reasonAttempts
+		return 0, ReasonAttempts
 	case !c.resuming && retriedAbove(c.req) || resentAbove(c.ctx):
-		return 0, reasonDelegated
+		return 0, ReasonDelegated
 	case o.mayHaveRun() && !c.repeatable():
-		return 0, reasonUnsafe
+		return 0, ReasonUnsafe
 	case !c.body.replayable():
-		return 0, reasonBody
+		return 0, ReasonBody
 	}
 	// Adding the backoff to a hint keeps the callers that got it from returning as one.
 	now, wait := time.Now(), o.hint+c.backoff.next(r)
@@ -41,9 +41,9 @@ func (c *call) decide(o *outcome) (time.Duration, Reason) {
 	case o.stop != "":
 		return 0, o.stop
 	case o.hint > r.MaxRetryAfter:
-		return 0, reasonRetryAfter
+		return 0, ReasonRetryAfter
 	case !c.inTime(now, now.Add(wait)):
-		return 0, reasonDeadline
+		return 0, ReasonDeadline
 	}
 	return wait, c.reserve(o, now)
 }
@@ -57,7 +57,7 @@ func (c *call) reserve(o *outcome, now time.Time) Reason {
 	if b := &h.breaker; !elsewhere && c.blocked(h, c.local, now) {
 		if _, ok := b.holdsUntil(now, p, c.lastStart(now)); !ok {
 			c.retryAt = b.nextProbe(p)
-			return reasonCircuit
+			return ReasonCircuitOpen
 		}
 	}
 	// Pacing bounds the retries of refusals: either they are few, or a gate has them.
@@ -66,7 +66,7 @@ func (c *call) reserve(o *outcome, now time.Time) Reason {
 		return ""
 	}
 	if !h.budget.take(now) {
-		return reasonBudget
+		return ReasonBudget
 	}
 	c.owed++
 	return ""
@@ -127,10 +127,10 @@ func (c *call) dropResponse() {
 
 // finish gives the caller the last response, or else an error.
 func (c *call) finish(why Reason) (*http.Response, error) {
-	if why == reasonBody && c.ended() != nil { // that cuts a rewind short
-		why = reasonCanceled
+	if why == ReasonBody && c.ended() != nil { // that cuts a rewind short
+		why = ReasonCanceled
 	}
-	if c.stopped = why; why == reasonCanceled {
+	if c.stopped = why; why == ReasonCanceled {
 		c.dropResponse()
 	}
 	if resp := c.resp; resp != nil {
@@ -149,13 +149,13 @@ func (c *call) finish(why Reason) (*http.Response, error) {
 		e.RetryAt = below.RetryAt
 	}
 	switch why {
-	case reasonCanceled:
+	case ReasonCanceled:
 		if e.Err = c.ended(); c.err != nil && c.err.Error() != e.Err.Error() {
 			e.Err = after(e.Err, c.err)
 		}
-	case reasonCircuit:
+	case ReasonCircuitOpen:
 		e.Err = after(ErrCircuitOpen, c.err)
-	case reasonLimit:
+	case ReasonLimit:
 		e.Err = after(ErrRateLimited, c.err)
 	}
 	c.body.abandon()

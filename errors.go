@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
-	"strings"
 	"time"
 )
 
@@ -99,64 +96,3 @@ func after(err, last error) error {
 	}
 	return fmt.Errorf("%w (last failure: %w)", err, last)
 }
-
-// redact takes the request's URL and credentials out of the text of a base's
-// error. It still unwraps to the original.
-func redact(err error, req *http.Request) error {
-	secrets := []string{req.URL.String(), req.URL.Redacted()}
-	if u := (*url.Error)(nil); errors.As(err, &u) {
-		secrets = append(secrets, u.URL)
-	}
-	text := err.Error()
-	for _, s := range secrets {
-		if s != "" {
-			text = strings.ReplaceAll(text, s, hideSecrets(s))
-		}
-	}
-	if q := req.URL.RawQuery; strings.Contains(q, "=") {
-		text = strings.ReplaceAll(text, q, hidden)
-	}
-	hide := func(s string) {
-		if len(s) >= 8 { // a shorter one would match ordinary words
-			text = strings.ReplaceAll(text, s, hidden)
-		}
-	}
-	for s := range credentials(req) {
-		hide(s)
-		hide(s[strings.IndexAny(s, " =")+1:]) // without "Bearer" or a cookie's name
-	}
-	for _, values := range req.URL.Query() {
-		for _, v := range values {
-			hide(v)
-		}
-	}
-	if text == err.Error() {
-		return err
-	}
-	return &redactedError{text, err}
-}
-
-const hidden = "[hidden]"
-
-// hideSecrets cuts the query and the user from something that may be a URL.
-func hideSecrets(s string) string {
-	if before, _, ok := strings.Cut(s, "?"); ok {
-		s = before + "?" + hidden
-	}
-	if at := strings.LastIndex(s, "@"); at >= 0 {
-		start := 0
-		if i := strings.Index(s[:at], "://"); i >= 0 {
-			start = i + len("://")
-		}
-		s = s[:start] + hidden + s[at:]
-	}
-	return s
-}
-
-type redactedError struct {
-	text string
-	err  error
-}
-
-func (e *redactedError) Error() string { return e.text }
-func (e *redactedError) Unwrap() error { return e.err }

@@ -38,49 +38,40 @@ const (
 )
 
 // Reason is a word from a small set, fit for a metric's label. More may be added.
-//
-// An attempt fails for "status", "rate_limit", "network", "timeout",
-// "canceled" or "permanent".
-//
-// A call waits for "circuit_open", "pacing", "quota" or "limit".
-//
-// A call stops for:
-//   - "attempts" or "budget": they are used up;
-//   - "deadline" or "retry_after": the next attempt would come too late;
-//   - "unsafe": the request may have run, and has no key to resend it under;
-//   - "body": the request body cannot be sent again;
-//   - "circuit_open", "pacing" or "limit": it was not admitted;
-//   - "canceled": the caller's context ended;
-//   - "permanent": another attempt would not help;
-//   - "server": the server said not to retry;
-//   - "delegated": an SDK above, or a Transport below, does the retrying.
 type Reason string
 
+// Why an attempt failed. A call may also stop for the last two.
 const (
-	reasonStatus    Reason = "status"
-	reasonRateLimit Reason = "rate_limit"
-	reasonNetwork   Reason = "network"
-	reasonTimeout   Reason = "timeout"
-	reasonCanceled  Reason = "canceled"
-	reasonPermanent Reason = "permanent"
-
-	reasonCircuit Reason = "circuit_open"
-	reasonPacing  Reason = "pacing"
-	reasonQuota   Reason = "quota"
-	reasonLimit   Reason = "limit"
-
-	reasonAttempts   Reason = "attempts"
-	reasonBudget     Reason = "budget"
-	reasonDeadline   Reason = "deadline"
-	reasonRetryAfter Reason = "retry_after"
-	reasonUnsafe     Reason = "unsafe"
-	reasonBody       Reason = "body"
-	reasonServer     Reason = "server"
-	reasonDelegated  Reason = "delegated"
-
-	// answered is no failure at all: the response is the caller's.
-	answered Reason = "answered"
+	ReasonStatus    Reason = "status"     // the response's status
+	ReasonRateLimit Reason = "rate_limit" // the server's rate limit
+	ReasonNetwork   Reason = "network"
+	ReasonTimeout   Reason = "timeout"
+	ReasonCanceled  Reason = "canceled"  // the caller's context ended
+	ReasonPermanent Reason = "permanent" // another attempt would not help
 )
+
+// Why a call waits, or stops because it was not admitted.
+const (
+	ReasonCircuitOpen Reason = "circuit_open" // the breaker
+	ReasonPacing      Reason = "pacing"       // a limit that was learned
+	ReasonQuota       Reason = "quota"        // a quota that the server says is spent
+	ReasonLimit       Reason = "limit"        // a [Limit] that was set
+)
+
+// Why a call stops retrying.
+const (
+	ReasonAttempts   Reason = "attempts"    // they are used up
+	ReasonBudget     Reason = "budget"      // the host's retry budget is used up
+	ReasonDeadline   Reason = "deadline"    // the next attempt would start after the deadline
+	ReasonRetryAfter Reason = "retry_after" // the server asks for a wait past MaxRetryAfter
+	ReasonUnsafe     Reason = "unsafe"      // the request may have run, and has no key to resend it under
+	ReasonBody       Reason = "body"        // the request body cannot be sent again
+	ReasonServer     Reason = "server"      // the server said not to retry
+	ReasonDelegated  Reason = "delegated"   // an SDK above, or a Transport below, does the retrying
+)
+
+// answered stops a call that has not failed: the response is the caller's.
+const answered Reason = "answered"
 
 // Resends returns how many requests the call sent before the one that has ctx
 // as its context. It is for a Base that traces each attempt.
@@ -128,7 +119,7 @@ func (c *call) emit(e Event) {
 func (e *Event) level() slog.Level {
 	switch {
 	case e.Kind == EventAttempt, e.Kind == EventWait, e.Kind == EventHedge,
-		e.Kind == EventStop && (e.Attempt == 0 || e.Reason == reasonCanceled):
+		e.Kind == EventStop && (e.Attempt == 0 || e.Reason == ReasonCanceled):
 		return slog.LevelDebug
 	case e.Kind == EventStop, e.Kind == EventBreaker && e.Breaker == BreakerOpen:
 		return slog.LevelWarn

@@ -1,15 +1,16 @@
 package steady
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
 	"time"
+
+	"github.com/steady/steady/internal/secret"
 )
 
-var errDowngrade = errors.New("Fallbacks go from https to http, which would send credentials in the clear: want https origins") //nolint:staticcheck // a field's name
+var errDowngrade = fieldError{"Fallbacks", "go from https to http, which would send credentials in the clear: want https origins"}
 
 func parseFallbacks(list []string) ([]origin, error) {
 	var origins []origin
@@ -17,8 +18,8 @@ func parseFallbacks(list []string) ([]origin, error) {
 		u, err := url.Parse(s)
 		if err != nil || u.Scheme != "http" && u.Scheme != "https" || !isHostName(canonicalName(u.Hostname())) ||
 			u.Port() != "" && !isPort(u.Port()) || u.User != nil || u.Path != "" && u.Path != "/" || u.RawQuery != "" || u.Fragment != "" {
-			return nil, allow(false, "Fallbacks entry", fmt.Sprintf("%q", hideSecrets(s)),
-				`an origin with no user, path or query, such as "https://eu.example.com"`)
+			return nil, fieldError{"Fallbacks", fmt.Sprintf(
+				`entry is %q: want an origin with no user, path or query, such as "https://eu.example.com"`, secret.HideURL(s))}
 		}
 		if len(origins) > 0 && origins[len(origins)-1].scheme == "https" && u.Scheme == "http" {
 			return nil, errDowngrade

@@ -105,12 +105,12 @@ func (c *call) settle(best, o *outcome) bool {
 	c.classify(o)
 	c.record(o)
 	// What the server told any copy about a retry holds for the whole attempt.
-	hint, forbidden := max(best.hint, o.hint), best.stop == reasonServer || o.stop == reasonServer
-	if o.resp != nil || best.resp == nil || o.stop == reasonCanceled {
+	hint, forbidden := max(best.hint, o.hint), best.stop == ReasonServer || o.stop == ReasonServer
+	if o.resp != nil || best.resp == nil || o.stop == ReasonCanceled {
 		*best = *o
 	}
 	if best.hint = hint; forbidden && best.stop == "" {
-		best.stop = reasonServer
+		best.stop = ReasonServer
 	}
 	return o.stop == answered && o.health == healthy
 }
@@ -120,7 +120,7 @@ func (c *call) won(r *race, latency time.Duration) {
 	c.host.hedger.observe(latency)
 	c.host.mu.Unlock()
 	for _, e := range r.running {
-		c.record(&outcome{err: context.Canceled, cause: reasonCanceled, took: time.Since(e.start)})
+		c.record(&outcome{err: context.Canceled, cause: ReasonCanceled, took: time.Since(e.start)})
 	}
 }
 

@@ -1,16 +1,15 @@
 package steady
 
 import (
-	"fmt"
-	"hash/maphash"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 	"unique"
+
+	"github.com/steady/steady/internal/secret"
 )
 
 // host is the state of one origin and partition.
@@ -42,7 +41,7 @@ func newHost(key hostKey, req *http.Request) *host {
 	// The key's strings may be slices of a long URL.
 	key = hostKey{unique.Make(key.scheme).Value(), strings.Clone(key.host), strings.Clone(key.partition)}
 	h := &host{key: key, origin: originOf(&url.URL{Scheme: key.scheme, Host: key.host}), used: time.Now()}
-	h.name, h.label = h.origin.String(), partitionLabel(key.partition, req)
+	h.name, h.label = h.origin.String(), secret.Label(key.partition, req)
 	h.calm.Store(1)
 	return h
 }
@@ -75,23 +74,4 @@ func (h *host) unlock() {
 		h.calm.Store(calm)
 	}
 	h.mu.Unlock()
-}
-
-// partitionLabel hides a partition that is a secret, as when the user splits a
-// host by API key.
-func partitionLabel(partition string, req *http.Request) string {
-	if partition == "" {
-		return ""
-	}
-	overlaps := func(s string) bool {
-		return s != "" && (strings.Contains(s, partition) || len(s) >= 8 && strings.Contains(partition, s))
-	}
-	secrets := slices.Collect(credentials(req))
-	for _, values := range req.URL.Query() {
-		secrets = append(secrets, values...)
-	}
-	if overlaps(req.URL.RawQuery) || slices.ContainsFunc(secrets, overlaps) {
-		return fmt.Sprintf("#%08x", uint32(maphash.String(hashSeed, partition)))
-	}
-	return partition
 }

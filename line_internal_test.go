@@ -27,7 +27,7 @@ func TestFullLineRefusesAtOnce(t *testing.T) {
 		l.join(order)
 	}
 	c := call{ctx: context.Background(), req: &http.Request{}}
-	assert.False(t, c.queue(&l, 0, reasonLimit, time.Time{}, func(time.Time) (bool, time.Time) { return true, time.Time{} }))
+	assert.False(t, c.queue(&l, 0, ReasonLimit, time.Time{}, func(time.Time) (bool, time.Time) { return true, time.Time{} }))
 	assert.Len(t, l, maxWaiting)
 }
 

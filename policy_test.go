@@ -221,3 +221,18 @@ func TestConfigureUnderLoadGivesEachCallOnePolicy(t *testing.T) {
 	}
 	wg.Wait()
 }
+
+func TestValidateNamesTheHostAndTheField(t *testing.T) {
+	cfg := steady.Config{Hosts: map[string]steady.Policy{
+		"good.example.com": withAttempts(2),
+		"bad.example.com":  {Limit: steady.Limit{Burst: -3}},
+	}}
+	err := cfg.Validate()
+	require.EqualError(t, err, `steady: host "bad.example.com": Limit.Burst is -3: want a positive value`)
+	var place *steady.ConfigError
+	require.ErrorAs(t, err, &place)
+	assert.Equal(t, []string{"Hosts", "bad.example.com", "Limit.Burst"}, []string{place.Section, place.Key, place.Field})
+
+	delete(cfg.Hosts, "bad.example.com")
+	assert.NoError(t, cfg.Validate())
+}

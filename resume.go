@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/steady/steady/internal/secret"
 )
 
 // makeResumable lets the body of a download go on after it breaks, if the rest
@@ -161,7 +163,7 @@ func (d *download) resume() error {
 
 // outlasted reports whether the call gave up on a fault that may yet pass.
 func (c *call) outlasted() bool {
-	return c.stopped == reasonAttempts || c.stopped == reasonBudget || c.stopped == reasonCircuit
+	return c.stopped == ReasonAttempts || c.stopped == ReasonBudget || c.stopped == ReasonCircuitOpen
 }
 
 func (d *download) fetchRest(c *call) error {
@@ -176,7 +178,7 @@ func (d *download) fetchRest(c *call) error {
 	if !c.inTime(now, now.Add(wait)) {
 		return errors.New("the next try would come after the deadline")
 	}
-	c.emit(Event{Kind: EventResume, Err: redact(d.broke, d.req), Wait: wait})
+	c.emit(Event{Kind: EventResume, Err: secret.Redact(d.broke, d.req), Wait: wait})
 	c.sleep(now.Add(wait), nil)
 	if total := d.plan.Timeout.Total; total > 0 {
 		c.total = time.Now().Add(total)

@@ -3,10 +3,10 @@ package steady
 import (
 	"cmp"
 	"hash/maphash"
-	"iter"
 	"net/http"
-	"slices"
 	"strings"
+
+	"github.com/steady/steady/internal/secret"
 )
 
 var hashSeed = maphash.MakeSeed()
@@ -32,34 +32,7 @@ func routeOf(req *http.Request) routeKey {
 
 // quotaKeyOf is the route, as used with the request's credentials.
 func quotaKeyOf(req *http.Request) routeKey {
-	key := uint64(routeOf(req))
-	for secret := range credentials(req) {
-		key = key*31 + maphash.String(hashSeed, secret)
-	}
-	return routeKey(key | 1)
-}
-
-var credentialHeaders = [...]string{
-	"Authorization", "Cookie", "X-Api-Key", "Api-Key", "X-Goog-Api-Key",
-	"Private-Token", "X-Auth-Token", "X-Shopify-Access-Token", "Apikey", "X-Rapidapi-Key", "Ocp-Apim-Subscription-Key",
-}
-
-var credentialParams = []string{"key", "api_key", "apikey", "access_token", "token"}
-
-// credentials yields the values that say who is calling.
-func credentials(req *http.Request) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for _, name := range credentialHeaders {
-			if v := first(req.Header, name); v != "" && !yield(v) {
-				return
-			}
-		}
-		for param := range strings.SplitSeq(req.URL.RawQuery, "&") {
-			if name, v, _ := strings.Cut(param, "="); v != "" && slices.Contains(credentialParams, name) && !yield(v) {
-				return
-			}
-		}
-	}
+	return routeKey((uint64(routeOf(req)) + 2*secret.Identity(req)) | 1)
 }
 
 // first is Header.Get for a name that is known to be canonical.

@@ -43,7 +43,7 @@ func retriedAbove(req *http.Request) bool {
 // undo our decision to make none.
 func (c *call) final(why Reason) bool {
 	switch why {
-	case reasonBudget, reasonUnsafe, reasonCircuit, reasonPacing, reasonLimit:
+	case ReasonBudget, ReasonUnsafe, ReasonCircuitOpen, ReasonPacing, ReasonLimit:
 		return true
 	}
 	return c.attempts > 1

@@ -49,7 +49,7 @@ func (t *Transport) call(req *http.Request, sent *headStart) (*http.Response, er
 	c := call{t: t, req: req, ctx: req.Context(), headStart: sent}
 	defer c.release()
 	if c.err = c.prepare(); c.err != nil {
-		return c.finish(reasonPermanent)
+		return c.finish(ReasonPermanent)
 	}
 	resp, err := c.run()
 	if err == nil && len(resp.Header) > 0 {
@@ -65,7 +65,7 @@ func (c *call) run() (*http.Response, error) {
 			return c.finish(why)
 		}
 		if !c.rewind() {
-			return c.finish(reasonBody)
+			return c.finish(ReasonBody)
 		}
 		var o outcome
 		c.attempts++
@@ -210,12 +210,17 @@ func (t *Transport) base() http.RoundTripper {
 	if t.Base != nil {
 		return t.Base
 	}
-	t.ownOnce.Do(func() {
-		t.own = cleanhttp.DefaultPooledTransport()
-		// With fewer idle connections than callers, most requests would dial.
-		t.own.MaxIdleConns, t.own.MaxIdleConnsPerHost = 1024, 256
-		// A dead HTTP/2 connection stays in the pool, and gets every retry, until a ping fails.
-		t.own.HTTP2 = &http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 10 * time.Second}
-	})
+	t.ownOnce.Do(func() { t.own = DefaultBase() })
 	return t.own
+}
+
+// DefaultBase returns a new copy of what a nil [Transport.Base] gets, to be
+// changed or wrapped: a pooled transport that takes proxies from the environment.
+func DefaultBase() *http.Transport {
+	base := cleanhttp.DefaultPooledTransport()
+	// With fewer idle connections than callers, most requests would dial.
+	base.MaxIdleConns, base.MaxIdleConnsPerHost = 1024, 256
+	// A dead HTTP/2 connection stays in the pool until a ping fails.
+	base.HTTP2 = &http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 10 * time.Second}
+	return base
 }

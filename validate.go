@@ -74,8 +74,13 @@ func allow[T any](ok bool, field string, v T, want string) error {
 	if ok {
 		return nil
 	}
-	return fmt.Errorf("%s is %v: want %s", field, v, want)
+	return fieldError{field, fmt.Sprintf("is %v: want %s", v, want)}
 }
+
+// A fieldError is a fault in one field of a Policy.
+type fieldError struct{ field, fault string }
+
+func (e fieldError) Error() string { return e.field + " " + e.fault }
 
 func finite(f float64) bool { return !math.IsInf(f, 0) }
 

@@ -11,10 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"time"
 
-	"github.com/hashicorp/go-cleanhttp"
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -76,7 +73,7 @@ func Instrument(t *steady.Transport, cfg Config) (unregister func() error, err e
 	}
 
 	if t.Base == nil {
-		t.Base = defaultBase()
+		t.Base = steady.DefaultBase()
 	}
 	t.Base = newTracingBase(t.Base, cfg)
 	next := t.Observe
@@ -88,13 +85,4 @@ func Instrument(t *steady.Transport, cfg Config) (unregister func() error, err e
 		}
 	}
 	return gauges.Unregister, nil
-}
-
-// defaultBase has the settings of the base that a Transport makes for itself.
-// A test keeps the two in step.
-func defaultBase() *http.Transport {
-	base := cleanhttp.DefaultPooledTransport()
-	base.MaxIdleConns, base.MaxIdleConnsPerHost = 1024, 256
-	base.HTTP2 = &http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 10 * time.Second}
-	return base
 }
