@@ -165,7 +165,6 @@ func TestResumeCallersRange(t *testing.T) {
 		{http.Header{"Range": {"bytes=-200"}}, 206, resumeData[800:], "bytes=850-"},
 		{http.Header{"Range": {"bytes=-5000"}}, 206, resumeData, "bytes=50-"},
 		{http.Header{"Range": {"bytes=900-5000"}}, 206, resumeData[900:], "bytes=950-"},
-		{http.Header{"Range": {"bytes=100-299,5000-"}}, 206, resumeData[100:300], "bytes=150-299"},
 		{http.Header{"range": {"bytes=100-299"}}, 206, resumeData[100:300], "bytes=150-299"},
 		{http.Header{"Range": {"bytes=700-"}, "If-Range": {`"v1"`}}, 206, resumeData[700:], "bytes=750-"},
 		{http.Header{"Range": {"bytes=700-"}, "If-Range": {`"v0"`}}, 200, resumeData, "bytes=50-"},
@@ -181,6 +180,15 @@ func TestResumeCallersRange(t *testing.T) {
 			assert.Equal(t, k.header, req.Header)
 		})
 	}
+	// Scripted, since whether ServeContent takes several ranges depends on GODEBUG.
+	onEachDownload(t, "the only one of several that exists", steady.Policy{}, resumeSteps(
+		steadytest.CutBody(50, resumePart("bytes 100-299/1000", resumeData[100:300], resumeTag)), resumeV1,
+	), func(t *testing.T, r *rig, srv *steadytest.Server) {
+		req := newRequest(t, http.MethodGet, apiURL, nil)
+		req.Header.Set("Range", "bytes=100-299,5000-")
+		assertDownload(t, resumeData[100:300], r.do(req))
+		assert.Equal(t, []string{"bytes=100-299,5000-", "bytes=150-299"}, resumeRanges(srv))
+	})
 	onEachDownload(t, "of unknown size", steady.Policy{}, resumeSteps(
 		steadytest.CutBody(50, resumePart("bytes 100-299/*", resumeData[100:300], resumeTag)),
 		resumePart("bytes 150-299/*", resumeData[150:300], resumeTag),
@@ -208,7 +216,10 @@ func TestResumeIsNotTried(t *testing.T) {
 		{name: "an error", server: tagged(404)},
 		{name: "a POST", method: http.MethodPost, server: resumeV1},
 		{name: "a GET with a body", body: "query", server: resumeV1},
-		{name: "several ranges", header: http.Header{"Range": {"bytes=0-99,500-599"}}, server: resumeV1},
+		{
+			name: "several ranges", header: http.Header{"Range": {"bytes=0-99,500-599"}},
+			server: hintedWith(tagged(206), "Content-Type: multipart/byteranges; boundary=a"),
+		},
 		{name: "a range at odds with its length", server: resumePart("bytes 0-499/1000", resumeData, resumeTag)},
 		{name: "decompressed by the base", server: resumeFile(resumeGzip(resumeData), old, resumeTag, "Content-Encoding: gzip")},
 		{

@@ -29,7 +29,11 @@ func (s *Server) Transport() *http.Transport {
 	protocols := new(http.Protocols)
 	protocols.SetHTTP1(!s.opts.HTTP2)
 	protocols.SetUnencryptedHTTP2(s.opts.HTTP2)
-	return &http.Transport{DialContext: dial, DialTLSContext: dial, Protocols: protocols, MaxIdleConnsPerHost: 64}
+	t := &http.Transport{DialContext: dial, DialTLSContext: dial, Protocols: protocols, MaxIdleConnsPerHost: 64}
+	if s.opts.InMemory && !s.opts.HTTP2 && closeStopsTheClock {
+		interruptReads(t)
+	}
+	return t
 }
 
 func (o Options) listen() (net.Listener, error) {

@@ -28,7 +28,9 @@ type Options struct {
 	// [testing/synctest] bubble. Only [Server.Transport] reaches it.
 	InMemory bool
 
-	// HTTP2 makes [Server.Transport] speak HTTP/2, unencrypted.
+	// HTTP2 makes [Server.Transport] speak HTTP/2, unencrypted. In a synctest
+	// bubble it needs Go 1.26: the HTTP/2 server of Go 1.25 shares channels
+	// between bubbles, which crashes the test.
 	HTTP2 bool
 
 	// Stream runs each step without reading the request's body first, and

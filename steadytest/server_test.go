@@ -154,6 +154,20 @@ func TestStallBody(t *testing.T) {
 	})
 }
 
+func TestCloseEndsABlockedRead(t *testing.T) {
+	inMemory(t, func(t *testing.T, o st.Options) {
+		srv := o.NewServer(t, st.StallBody(2, time.Hour, st.Respond(200, "hello")))
+		start := time.Now()
+		resp, err := client(srv).Get("https://api.example.com")
+		require.NoError(t, err)
+		time.AfterFunc(time.Second, func() { resp.Body.Close() })
+		body, err := io.ReadAll(resp.Body)
+		assert.Error(t, err)
+		assert.Equal(t, "he", string(body))
+		assert.Equal(t, time.Second, time.Since(start))
+	})
+}
+
 func TestEndOfTestReleasesHandlers(t *testing.T) {
 	inMemory(t, func(t *testing.T, o st.Options) {
 		done := make(chan answer)
