@@ -69,7 +69,6 @@ var slips = []struct {
 }{
 	{regexp.MustCompile(`(?m)^\s*\*\.`), `a host that begins with * needs quotes, as in "*.example.com"`},
 	{regexp.MustCompile(`(?m)^\s*\[[\da-fA-F:.]+\]:`), `an address in brackets needs quotes, as in "[::1]:8080"`},
-	{regexp.MustCompile(`(?m)(^|\s)/[/*]`), "a comment begins with #"},
 	{regexp.MustCompile(`\x{a0}`), "replace the non-breaking space with a plain one"},
 	{regexp.MustCompile(`(?m)^ *\t\s*[^\s"{}\[\]]`), "indent YAML with spaces, not tabs"},
 }
@@ -81,7 +80,7 @@ func syntaxError(err error, data []byte) error {
 	}
 	line, message := load.Mark.Line, load.Message
 	if line == 0 { // for a bad byte the parser gives only an offset
-		line = 1 + bytes.Count(data[:min(load.Mark.Index, len(data))], []byte("\n"))
+		line = lineAt(data, load.Mark.Index)
 	}
 	if load.ContextMsg != "" && load.ContextMark.Line != line {
 		message += fmt.Sprintf(", %s that begins on line %d", load.ContextMsg, load.ContextMark.Line)
@@ -97,6 +96,34 @@ func syntaxError(err error, data []byte) error {
 		}
 	}
 	return place{line: line}.errorf("%s", message)
+}
+
+const quoted = `"(?:[^"\\\n]|\\.)*"|'[^'\n]*'`
+
+// foreignSyntax is what comes along when a file is pasted. YAML takes much of it
+// for text, so the error that it causes may be of any kind, and lines away.
+var foreignSyntax = []struct {
+	pattern *regexp.Regexp
+	advice  string
+}{
+	{regexp.MustCompile("(?m)^ {0,3}(?:```|~~~)"), "is a Markdown fence: keep only what is inside the fences"},
+	{
+		regexp.MustCompile(`(?m)^(?:(?:[^"'#\n]|` + quoted + `)*(?:[ \t,{}\[\]\d]|` + quoted + `))?/[/*]`),
+		"has a // or /* comment: a comment begins with #",
+	},
+}
+
+func blameForeignSyntax(err error, text []byte) error {
+	for _, f := range foreignSyntax {
+		if at := f.pattern.FindIndex(text); at != nil {
+			return fmt.Errorf("%w (line %d %s)", err, lineAt(text, at[0]), f.advice)
+		}
+	}
+	return err
+}
+
+func lineAt(text []byte, offset int) int {
+	return 1 + bytes.Count(text[:min(offset, len(text))], []byte("\n"))
 }
 
 var urlSecrets = regexp.MustCompile(`(?s)^(\w+://)?.*@|\?.*`)

@@ -38,7 +38,7 @@ func Load(path string) (steady.Config, error) {
 }
 
 // Parse reads one YAML or JSON document of at most 1 MiB. The result is one that
-// [steady.Transport.Configure] accepts. An error names the line and the key of
+// [steady.Config.Validate] accepts. An error names the line and the key of
 // the mistake.
 //
 // An empty document is an error, since a file is empty for a moment while it is
@@ -57,14 +57,19 @@ func readFile(path string) ([]byte, error) {
 }
 
 func parse(file string, data []byte) (steady.Config, error) {
-	doc, err := decode(data)
-	if err == nil {
-		err = doc.validate()
+	if len(data) > maxFileSize {
+		return steady.Config{}, inFile(file, errors.New("the file is larger than 1 MiB"))
 	}
+	text := respell(toUTF8(data))
+	doc, err := decode(text)
 	if err != nil {
-		return steady.Config{}, inFile(file, err)
+		return steady.Config{}, inFile(file, blameForeignSyntax(err, text))
 	}
-	return doc.config(), nil
+	config := doc.config()
+	if err := config.Validate(); err != nil {
+		return steady.Config{}, inFile(file, doc.locate(err))
+	}
+	return config, nil
 }
 
 // document is what a file says, with the place where it says each thing.
@@ -104,10 +109,27 @@ func (b block) policy() (p steady.Policy) {
 	return p
 }
 
-func decode(data []byte) (doc document, err error) {
-	if len(data) > maxFileSize {
-		return doc, errors.New("the file is larger than 1 MiB")
+// locate gives an error of [steady.Config.Validate] the place of the key that it
+// names, or else that of the policy.
+func (d document) locate(err error) error {
+	var bad *steady.ConfigError
+	if !errors.As(err, &bad) {
+		return err
 	}
+	b := d.def
+	if i := slices.IndexFunc(d.hosts, func(b block) bool { return b.host == bad.Key }); i >= 0 && bad.Section == "Hosts" {
+		b = d.hosts[i]
+	}
+	for _, s := range b.settings {
+		key := strings.TrimPrefix(s.path, b.path+".")
+		if strings.EqualFold(strings.ReplaceAll(key, "_", ""), bad.Field) {
+			return s.errorf("%w", bad)
+		}
+	}
+	return b.errorf("%w", bad)
+}
+
+func decode(data []byte) (doc document, err error) {
 	root, err := readYAML(data)
 	if err != nil {
 		return doc, err

@@ -73,26 +73,57 @@ func TestSavedForms(t *testing.T) {
 	crlf := strings.NewReplacer("\n", "\r\n").Replace
 
 	for name, text := range map[string]string{
-		"clean":             clean,
-		"BOM":               "\ufeff" + clean,
-		"CRLF":              crlf(clean),
-		"UTF-16LE":          encodeUTF16(crlf(clean), binary.LittleEndian),
-		"UTF-16BE":          encodeUTF16(clean, binary.BigEndian),
-		"no final newline":  strings.TrimSpace(clean),
-		"comments":          strings.ReplaceAll(clean, "\n", " \t# é\n"),
-		"document markers":  "---\n" + clean + "...\n",
-		"empty documents":   "---\n# nothing\n---\n" + clean + "---\n",
-		"$schema":           "$schema: ./schema.json\n" + clean,
-		"exactly 1 MiB":     clean + strings.Repeat("#", 1<<20-len(clean)),
-		"JSON":              string(compact),
-		"JSON with tabs":    string(tabbed),
-		"JSON from Windows": "\ufeff" + crlf(string(tabbed)),
-		"JSON in UTF-16":    encodeUTF16(crlf(string(tabbed)), binary.LittleEndian),
-		"JSON inside tabs":  "\t" + string(tabbed) + "\t\n\t\n",
-		"JSON escapes":      strings.NewReplacer("/", `\/`, "*", `\u002a`).Replace(string(compact)),
+		"clean":                  clean,
+		"BOM":                    "\ufeff" + clean,
+		"CRLF":                   crlf(clean),
+		"UTF-16LE":               encodeUTF16(crlf(clean), binary.LittleEndian),
+		"UTF-16BE":               encodeUTF16(clean, binary.BigEndian),
+		"no final newline":       strings.TrimSpace(clean),
+		"comments":               strings.ReplaceAll(clean, "\n", " \t# é\n"),
+		"document markers":       "---\n" + clean + "...\n",
+		"empty documents":        "---\n# nothing\n---\n" + clean + "---\n",
+		"$schema":                "$schema: ./schema.json\n" + clean,
+		"exactly 1 MiB":          clean + strings.Repeat("#", 1<<20-len(clean)),
+		"JSON":                   string(compact),
+		"JSON with tabs":         string(tabbed),
+		"JSON from Windows":      "\ufeff" + crlf(string(tabbed)),
+		"JSON in UTF-16":         encodeUTF16(crlf(string(tabbed)), binary.LittleEndian),
+		"JSON inside tabs":       "\t" + string(tabbed) + "\t\n\t\n",
+		"%YAML 1.2":              "# policies\n%YAML 1.2\n---\n" + clean,
+		"%YAML 1.2 from Windows": encodeUTF16(crlf("%YAML 1.2\n---\n"+clean), binary.LittleEndian),
+		"JSON surrogates":        `{"x-note": "\ud83d\ude80 \uD83D\uDE80 \ud83d \\ud83d\\",` + string(compact[1:]),
+		"JSON escapes":           strings.NewReplacer("/", `\/`, "*", `\u002a`).Replace(string(compact)),
 	} {
 		t.Run(name, func(t *testing.T) { assert.Equal(t, full, parse(t, text)) })
 	}
+}
+
+func TestSurrogatePairsAreDecoded(t *testing.T) {
+	_, err := policyfile.Parse([]byte("{\n" + `"\ud83d\ude80\\ud83d": 1}`))
+	assert.ErrorContains(t, err, `line 2: "🚀\\ud83d": unknown key`)
+}
+
+func TestPastedSyntaxIsNamed(t *testing.T) {
+	const fence, comment = "is a Markdown fence", "has a // or /* comment"
+	for text, want := range map[string]string{
+		"```yaml\ndefault: {}\n```\n":                                 "line 1 " + fence,
+		"Try this:\n\n```json\n{}\n```\n":                             "line 3 " + fence,
+		"~~~\ndefault: {}\n~~~\n":                                     "line 1 " + fence,
+		"default: {}\n```\n":                                          "line 2 " + fence,
+		encodeUTF16("```\r\n{}\r\n```", binary.BigEndian):             "line 1 " + fence,
+		"// policies\n\n\n{\n\"default\": {}\n}":                      "line 1 " + comment,
+		"/* policies */\n{}":                                          "line 1 " + comment,
+		"{// why\n\"default\": {}}":                                   "line 1 " + comment,
+		"{\"default\": {}}\n// end":                                   "line 2 " + comment,
+		"{\"default\": {\"retry\": {\n\"attempts\": 3 // why\n}}}":    "line 2 " + comment,
+		"{\"default\": {\"retry\": {\n\"jitter\": \"full\"//why\n}}}": "line 2 " + comment,
+	} {
+		_, err := policyfile.Parse([]byte(text))
+		assert.ErrorContains(t, err, want, "%q", text)
+	}
+	_, err := policyfile.Parse([]byte("x-a: [https://b.test, \"a // b\", 'a /* b'] # c // d\nwrong: 1"))
+	require.Error(t, err)
+	assert.NotContains(t, err.Error(), "comment")
 }
 
 func TestSpellings(t *testing.T) {
@@ -167,6 +198,10 @@ func TestMistakes(t *testing.T) {
 		{"default:\n  breaker: off", "line 2: default.breaker: expected a mapping with some of the keys failures,"},
 		{"default:\n  idempotency: {header: off}", "line 2: default.idempotency.header: expected a header's name"},
 		{"default:\n  idempotency: {header: !env KEY}", `line 2: default.idempotency.header: the tag "!env"`},
+		{"default:\n  idempotency: {header: " + strings.Repeat("a", 1025) + "}", "longer than 1 KiB"},
+		{strings.Repeat("%TAG !a! b\n", 65) + "---\n{}", "more than 64 %TAG directives"},
+		{"%YAML 2.0\n---\ndefault: {}", "incompatible YAML"},
+		{encodeUTF16("default: {}", binary.LittleEndian) + "\n", "UTF-16"},
 		{"default: &a {<<: *a}", "line 1: default: merges are circular"},
 		{"default: {<<: 3}", "line 1: default: expected a mapping"},
 		{"hosts: [a.test]", "line 1: hosts: expected a mapping"},
@@ -205,10 +240,11 @@ func TestMistakes(t *testing.T) {
 
 		// The rest are refused by package steady.
 		{retry("multiplier: 0.5"), "line 4: default.retry.multiplier: "},
+		{retry("max_delay: 1s\n    base_delay: 2s"), "line 4: default.retry.max_delay: "},
 		{retry("statuses: [5030]"), "line 4: default.retry.statuses: "},
 		{"default:\n  fallbacks: [https://b.test]", "line 2: default.fallbacks: "},
 		{host("https://b.test/v1:\n    retry: {attempts: 2}"), `line 3: hosts."https://b.test/v1": `},
-		{host("A.Test:\n    retry: {attempts: 2}"), `line 3: hosts."A.Test": `},
+		{host("A.Test:\n    retry: {attempts: 2}"), `line 2: hosts."a.test": host "a.test": the same host as "A.Test"`},
 		{host("a.test.: {}"), `line 3: hosts."a.test.": `},
 		{host("b.test:\n    hedge: {max: 1}\n    idempotency: {header: a b}"), `line 5: hosts."b.test".idempotency.header: `},
 		{host("b.test:\n    fallbacks: [c.test]"), `line 4: hosts."b.test".fallbacks: `},
@@ -229,11 +265,11 @@ func TestErrorsHoldNoSecrets(t *testing.T) {
 	}
 }
 
-func manyHosts(n int, policy string) string {
+func manyHosts(n int) string {
 	var text strings.Builder
 	text.WriteString("hosts:\n")
 	for i := range n {
-		fmt.Fprintf(&text, "  h%d.test: %s\n", i, policy)
+		fmt.Fprintf(&text, "  h%d.test: *p\n", i)
 	}
 	return text.String()
 }
@@ -245,13 +281,24 @@ func TestAliasBombs(t *testing.T) {
 	}
 	for _, text := range []string{
 		merges + "default: *a40",
-		"x-p: &p {retry: {statuses: [" + strings.Repeat("503,", 5000) + "]}}\n" + manyHosts(5000, "*p"),
-		"x-p: &p {idempotency: {header: " + strings.Repeat("a", 500_000) + "}}\n" + manyHosts(5000, "*p"),
+		"x-p: &p {retry: {statuses: [" + strings.Repeat("503,", 5000) + "]}}\n" + manyHosts(5000),
+		"x-p: &p {fallbacks: [" + strings.Repeat("a", 500_000) + "]}\n" + manyHosts(5000),
 	} {
 		_, err := policyfile.Parse([]byte(text))
 		assert.ErrorContains(t, err, "aliases expand the file past 16 MiB")
 	}
-	assert.Len(t, parse(t, "x-p: &p {retry: {attempts: 2}}\n"+manyHosts(10_000, "*p")).Hosts, 10_000)
+	assert.Len(t, parse(t, "x-p: &p {retry: {attempts: 2}}\n"+manyHosts(10_000)).Hosts, 10_000)
+}
+
+func TestRefusingCostsNoMoreThanAccepting(t *testing.T) {
+	good := "x-p: &p {fallbacks: [" + strings.Repeat("https://b.test,", 50) + "]}\n" + manyHosts(200)
+	allocs := func(last string, valid bool) float64 {
+		return testing.AllocsPerRun(1, func() {
+			_, err := policyfile.Parse([]byte(good + last))
+			assert.Equal(t, valid, err == nil, err)
+		})
+	}
+	assert.Less(t, allocs("  z.test: {retry: {multiplier: 0.5}}", false), 1.1*allocs("  z.test: {retry: {multiplier: 2}}", true))
 }
 
 func TestLoad(t *testing.T) {
@@ -276,13 +323,15 @@ func FuzzParse(f *testing.F) {
 	f.Add([]byte(fullText(f)))
 	f.Add([]byte(`{"default": {"retry": {"attempts": false, "statuses": [503]}}}`))
 	f.Add([]byte("x-a: &a {retry: {buffer_bytes: 1.5 KiB}}\nhosts: {a.test: {<<: [*a]}}\n---\n"))
+	f.Add([]byte(`{"x-a": "\ud83d\ude80\\", "default": {}}`))
+	f.Add([]byte(encodeUTF16("%YAML 1.2\n---\n{} // no", binary.BigEndian)))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		config, err := policyfile.Parse(data)
 		if err != nil {
 			require.True(t, reflect.ValueOf(config).IsZero())
 			return
 		}
-		require.NoError(t, new(steady.Transport).Configure(config))
+		require.NoError(t, config.Validate())
 	})
 }
 

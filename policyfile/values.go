@@ -92,11 +92,18 @@ func quantity[T ~int | ~int64 | ~float64](parse func(string) (T, error)) reader[
 	})
 }
 
+// maxHeaderName bounds work that is done again for every host that inherits the name.
+const maxHeaderName = 1 << 10
+
 // headerName keeps "header: off" or "header: true" from naming a header so.
 func headerName(v value) (string, error) {
 	name, err := v.text()
-	if err == nil && (v.node.ShortTag() != "!!str" || isOff(name) || strings.EqualFold(name, "none")) {
+	switch {
+	case err != nil:
+	case v.node.ShortTag() != "!!str" || isOff(name) || strings.EqualFold(name, "none"):
 		err = v.errorf("expected a header's name: to send no key, set mode to caller or none")
+	case len(name) > maxHeaderName:
+		err = v.errorf("the name is longer than 1 KiB")
 	}
 	return name, err
 }

@@ -3,6 +3,7 @@ package policyfile
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 
@@ -18,6 +19,9 @@ const (
 	maxDepth    = 64
 )
 
+// The parser compares each %TAG directive with all before it.
+const maxTagDirectives = 64
+
 // value is a node of the file, with its alias resolved.
 type value struct {
 	place
@@ -30,6 +34,9 @@ type value struct {
 // makes, do not count.
 func readYAML(data []byte) (value, error) {
 	root := value{node: &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"}, expanded: new(int)}
+	if bytes.Count(data, []byte("%TAG")) > maxTagDirectives {
+		return root, fmt.Errorf("the file has more than %d %%TAG directives", maxTagDirectives)
+	}
 	loader, err := yaml.NewLoader(bytes.NewReader(data), yaml.WithPlugin(loaderlimits.New(loaderlimits.DepthValue(maxDepth))))
 	if err != nil {
 		return root, err
