@@ -2,248 +2,194 @@ package steady
 
 import (
 	"context"
-	"errors"
-	"io"
 	"net/http"
 	"sync/atomic"
 	"time"
+
+	"github.com/steady/steady/internal/host"
+	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/replay"
+	"github.com/steady/steady/internal/timeutil"
 )
 
-// outgoing is our copy of the caller's request. It is all that a healthy POST
-// needs, so it is kept small.
-type outgoing struct {
-	req     http.Request
-	key     [1]string    // backs the idempotency header
-	repeats atomic.Int32 // times that the base sent a keyed request again
-	sealed  bool         // net/http cannot resend it
+// An attempt is our copy of the caller's request, for one that needs a header, a
+// body, a timer or a trace. It lasts until its response body ends.
+type attempt struct {
+	req      http.Request
+	exchange httpx.Exchange
+	key      [1]string // backs the idempotency header
+	upload   *replay.Reader
+	slot     *host.Slot
+	trace    *httpx.Trace // nil if net/http may repeat the request
+	resend   *resend      // nil for a call's first request
+
+	replays          atomic.Int32 // times that the base sent a keyed request again
+	noTransportRetry bool         // net/http cannot send it again
 }
 
-// A flight is one attempt that needs more than the caller's own request: a
-// header, a body, a timer or a trace. It lasts until its response body ends.
-type flight struct {
-	outgoing
-	cancel context.CancelCauseFunc // nil if nothing but the caller can end it
-	timer  *time.Timer             // for Timeout.Attempt or Total, and then for Idle
-	wire   *wire                   // nil if the request may be repeated
-	lease  *lease
-	resend *resend              // nil for a call's first request
-	seat   atomic.Pointer[host] // where it has a place under Limit.Concurrent
-
-	total bool // timer is for Timeout.Total
-
-	// For flightBody.
-	stalled bool
-	closed  atomic.Bool
-	body    io.ReadCloser
-	idle    time.Duration
-}
-
-// send makes one attempt.
-func (c *call) send(o *outcome) {
-	if s := c.headStart; s != nil {
-		c.headStart, c.sent, c.resp = nil, 1, s.resp
-		c.body.handOver()
-		o.sent, o.flight, o.resp, o.err = s.sent, s.flight, s.resp, s.err
+// attempt sends the request under the call's permit, and judges the result.
+func (c *call) attempt(o *outcome) {
+	c.admission.Attempts++
+	if c.hedges() {
+		c.race(o)
 		return
 	}
-	var start time.Time
-	if o.timed = c.t.watched() || !c.host.tally.open(); o.timed {
-		start = time.Now()
-	}
-	if c.plain() {
-		c.sent++
-		c.body.handOver()
-		o.resp, o.err = roundTrip(c.t.base(), c.req)
+	if c.needsCopy() {
+		o.attempt = c.newAttempt(&c.permit, false)
+		o.resp, o.err = o.attempt.send(c.t.base())
 	} else {
-		o.flight = c.newFlight(false)
-		o.sent = &o.flight.outgoing
-		o.resp, o.err = o.flight.send(c.t.base())
+		c.sent++
+		c.body.Take()
+		o.resp, o.err = httpx.RoundTrip(c.t.base(), c.req)
 	}
-	c.resp = firstOf(o.resp, c.resp)
-	if o.timed {
-		o.took = time.Since(start)
-	}
+	o.took = time.Since(c.permit.At)
+	c.settle(o, &c.permit)
 }
 
-// plain reports whether the caller's request can go as it is, at no cost.
-func (c *call) plain() bool {
-	t := &c.plan.Timeout
-	return c.sent == 0 && idempotent(c.req.Method) && c.body.source == nil && !c.seated && !c.rerouted &&
-		t.Attempt <= 0 && t.Total <= 0 && t.Idle <= 0 && !c.onceOnly()
+// needsCopy is false if the caller's request can go as it is, which allocates nothing.
+func (c *call) needsCopy() bool {
+	t := &c.policy.Timeout
+	return c.sent > 0 || c.key.value != "" || c.body.Streams() || c.permit.Slot != nil || c.admission.Host != c.home ||
+		t.Attempt > 0 || t.Idle > 0 || !c.caller().Total.IsZero() || c.onceOnly()
 }
 
-// newFlight builds the next request. The copy is shallow, because a deep one
+// newAttempt builds the next request. The copy is shallow, because a deep one
 // would miss the trailers that are set while the body is sent.
-func (c *call) newFlight(racing bool) *flight {
-	f, ctx := &flight{idle: c.plan.Timeout.Idle}, c.ctx
-	f.sealed = sealable(c.t.base(), c.req)
+func (c *call) newAttempt(permit *host.Permit, hedged bool) *attempt {
+	a, ctx := &attempt{slot: permit.Slot}, c.req.Context()
+	a.noTransportRetry = canStopReplays(c.t.base(), c.req)
 	once := c.onceOnly()
-	mayRepeat := c.key.value != "" && !f.sealed && !once
-	if mayRepeat && !c.body.inMemory {
-		ctx = f.countConnections(ctx)
+	mayReplay := c.key.value != "" && !a.noTransportRetry && !once
+	inMemory := httpx.HasBody(c.req) && !c.body.Streams()
+	if mayReplay && !inMemory {
+		ctx = httpx.CountReplays(ctx, &a.replays)
 	}
 	if c.sent > 0 {
-		f.resend = &resend{before: c.sent}
-		ctx = context.WithValue(ctx, resendsKey{}, f.resend)
+		a.resend = &resend{before: c.sent}
+		ctx = context.WithValue(ctx, resendsKey{}, a.resend)
 	}
 	c.sent++
-	limit, timed := c.attemptLimit(f)
-	if racing || once || timed || f.idle > 0 {
-		ctx = f.cancellable(ctx)
+
+	e := &a.exchange
+	e.Timeout, e.Expiry = c.attemptTimeout()
+	e.Idle = c.policy.Timeout.Idle
+	if hedged || once || e.Expiry != "" || e.Idle > 0 {
+		ctx, e.Cancel = context.WithCancelCause(ctx)
 	}
 	if once {
-		f.wire = &wire{cancel: f.cancel}
-		ctx = f.wire.watch(ctx)
+		ctx, a.trace = httpx.WithTrace(ctx, e.Cancel)
+	}
+	if a.slot != nil {
+		e.Held = a.slot
 	}
 
-	f.req = *c.req.WithContext(ctx)
-	f.req.Body, f.lease = c.body.take(c.req)
-	if racing {
-		f.req.Header = c.req.Header.Clone()
+	a.req = *c.req.WithContext(ctx)
+	if httpx.HasBody(c.req) {
+		a.req.Body, a.upload = c.body.Take()
 	}
-	f.addKey(c.key, c.plan.Idempotency.Header)
+	if a.upload != nil {
+		e.Upload = a.upload
+	}
+	if hedged { // a loser may still read these when the caller has the request back
+		target := *c.req.URL
+		a.req.URL, a.req.Header = &target, c.req.Header.Clone()
+	}
+	a.addKey(c.key)
 	switch {
-	case f.sealed:
-		f.req.GetBody = nil
-	case f.lease != nil && f.req.GetBody != nil:
-		f.req.GetBody = f.lease.checked(f.req.GetBody)
-	case mayRepeat && c.body.inMemory:
-		f.countRewinds()
+	case a.noTransportRetry:
+		a.req.GetBody = nil
+	case a.upload != nil && a.req.GetBody != nil:
+		a.req.GetBody = a.upload.Checked(a.req.GetBody)
+	case mayReplay && inMemory:
+		replay.CountRewinds(&a.req, &a.replays)
 	}
-	if c.rerouted {
-		redirect(&f.req, c.host.origin)
+	if h := c.admission.Host; h != c.home {
+		h.Origin.Retarget(&a.req)
 	}
-	if c.seated {
-		c.seated = false
-		f.seat.Store(c.host)
-	}
-	if timed {
-		f.expireIn(limit)
-	}
-	return f
+	return a
 }
 
-// sealable reports whether req should go without GetBody. net/http then resends
-// no body by itself, and its error says why it wanted to. Any other base may
-// need GetBody, to sign for example.
-func sealable(base http.RoundTripper, req *http.Request) bool {
+// canStopReplays reports whether req should go without GetBody. net/http then
+// resends no body by itself, and its error says why it wanted to. Any other base
+// may need GetBody, to sign for example.
+func canStopReplays(base http.RoundTripper, req *http.Request) bool {
 	_, direct := base.(*http.Transport)
-	return direct && hasBody(req) && !idempotent(req.Method)
+	return direct && httpx.HasBody(req) && !httpx.Idempotent(req.Method)
 }
 
-// attemptLimit is the time that f has until its response headers.
-func (c *call) attemptLimit(f *flight) (limit time.Duration, timed bool) {
-	limit = c.plan.Timeout.Attempt
-	if !c.total.IsZero() {
-		if left := time.Until(c.total); limit <= 0 || left <= limit {
-			f.total = true
-			return left, true
+// attemptTimeout is the time that an attempt has until its response headers, and
+// the error after it, if there is a limit.
+func (c *call) attemptTimeout() (time.Duration, httpx.TimeoutError) {
+	limit := c.policy.Timeout.Attempt
+	if total := c.caller().Total; !total.IsZero() {
+		if left := time.Until(total); limit <= 0 || left <= limit {
+			return left, httpx.ErrTotalTimeout
 		}
 	}
-	return limit, limit > 0
+	if limit <= 0 {
+		return 0, ""
+	}
+	return limit, httpx.ErrAttemptTimeout
 }
 
-func (f *flight) expiry() error {
-	if f.total {
-		return errTotalTimeout
+func (a *attempt) send(base http.RoundTripper) (*http.Response, error) {
+	if a.resend != nil {
+		defer a.resend.over.Store(true)
 	}
-	return errAttemptTimeout
+	return a.exchange.Send(base, &a.req)
 }
 
-func (f *flight) cancellable(ctx context.Context) context.Context {
-	ctx, f.cancel = context.WithCancelCause(ctx)
-	return ctx
+// settle takes a request's result: the call keeps its response, classifies it,
+// and tells the host and whoever watches.
+func (c *call) settle(o *outcome, permit *host.Permit) {
+	if o.resp != nil {
+		c.dropResponse()
+		c.resp = o.resp
+	}
+	c.classify(o)
+	c.record(o, permit)
 }
 
-func (f *flight) expireIn(limit time.Duration) {
-	f.timer = time.AfterFunc(limit, func() { f.abort(f.expiry()) })
+func (c *call) record(o *outcome, permit *host.Permit) {
+	c.admission.Done(permit, o.result())
+	c.maybeSent = c.maybeSent || !o.unsent
+	c.mayHaveRun = c.mayHaveRun || o.mayHaveRun()
+	c.emit(Event{Kind: EventAttempt, Status: o.status(), Err: o.err, Reason: o.cause, Took: o.took})
+	c.report()
 }
 
-// abort ends the flight early. HTTP/1 would wait for a blocked request body.
-func (f *flight) abort(cause error) {
-	f.cancel(cause)
-	if f.lease != nil {
-		f.lease.Close()
+// takeBody makes the request body ready to be sent more than once.
+func (c *call) takeBody() {
+	if r := &c.policy.Retry; httpx.HasBody(c.req) {
+		c.body = replay.New(c.req, replay.Limits{Memory: r.BufferBytes, Spool: r.SpoolBytes, Once: r.Attempts == 1 || retriedAbove(c.req)})
 	}
 }
 
-func (f *flight) send(base http.RoundTripper) (resp *http.Response, err error) {
-	returned, handedOver := false, false
-	defer func() {
-		if !returned && f.lease != nil { // the base panicked
-			f.lease.Close()
-		}
-		if !handedOver {
-			f.end()
-		}
-	}()
-	if f.lease != nil && f.req.Context().Done() != nil {
-		// HTTP/1 would wait for a blocked request body, past any deadline.
-		defer context.AfterFunc(f.req.Context(), func() { f.lease.Close() })()
-	}
-	resp, err = roundTrip(base, &f.req)
-	if f.resend != nil {
-		f.resend.over.Store(true)
-	}
-	returned = true
-	if f.timer != nil && !f.timer.Stop() {
-		if err == nil {
-			resp.Body.Close() // it came too late to be read
-		}
-		return nil, f.expiry()
-	}
-	if err != nil {
-		return nil, err
-	}
-	// The body of a 101 is a connection, and NoBody is compared by identity.
-	if resp.Body != http.NoBody && resp.StatusCode != http.StatusSwitchingProtocols &&
-		(f.cancel != nil || f.seat.Load() != nil) {
-		f.body, f.timer = resp.Body, nil
-		resp.Body, handedOver = flightBody{f}, true
-	}
-	return resp, nil
-}
-
-// end releases the flight's context and its place. It may be called again.
-func (f *flight) end() {
-	if f.cancel != nil {
-		f.cancel(nil)
-	}
-	f.vacate()
-}
-
-func (f *flight) vacate() {
-	if f.seat.Load() != nil {
-		if h := f.seat.Swap(nil); h != nil {
-			h.vacate()
+// keep drains the response of an attempt that will be repeated, for a short time.
+func (c *call) keep(o *outcome) {
+	if o.resp != nil {
+		if kept := httpx.Keep(o.resp); kept != nil {
+			now := time.Now()
+			c.caller().Sleep(timeutil.Earliest(now.Add(httpx.DrainWait), c.caller().LastStart(now)), kept.Done())
 		}
 	}
+	if o.attempt != nil {
+		o.attempt.slot.Release() // or the call could wait for its own slot
+	}
 }
 
-// roundTrip returns a whole response or an error, whatever base does.
-func roundTrip(base http.RoundTripper, req *http.Request) (*http.Response, error) {
-	resp, err := base.RoundTrip(req)
-	switch {
-	case err != nil:
-		if resp != nil && resp.Body != nil {
-			resp.Body.Close()
-		}
-		return nil, err
-	case resp == nil:
-		return nil, Permanent(errors.New("the base transport returned neither a response nor an error"))
+// rewind readies the request body for the next attempt, and reports false if it
+// cannot be sent again. A response that is not yet whole has to go now.
+func (c *call) rewind() bool {
+	if c.sent == 0 {
+		return true
 	}
-	if resp.Body == nil {
-		resp.Body = http.NoBody
+	if err := c.body.Rewind(); err != nil {
+		c.err = after(err, c.err)
+		return false
 	}
-	if resp.Request == nil {
-		resp.Request = req
+	if c.resp != nil && !httpx.Drained(c.resp) {
+		c.dropResponse()
 	}
-	return resp, nil
-}
-
-func firstOf(a, b *http.Response) *http.Response {
-	if a != nil {
-		return a
-	}
-	return b
+	return true
 }

@@ -2,6 +2,7 @@ package steady_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -242,4 +243,10 @@ func TestQueuedProbesDoNotCutASetCooldownShort(t *testing.T) {
 		wg.Wait()
 		assert.Equal(t, 2, base.sent())
 	})
+}
+
+func TestBreakerStateIsNamedInJSON(t *testing.T) {
+	got, err := json.Marshal([]steady.BreakerState{steady.BreakerClosed, steady.BreakerOpen, steady.BreakerHalfOpen})
+	require.NoError(t, err)
+	assert.JSONEq(t, `["closed", "open", "half-open"]`, string(got))
 }

@@ -2,15 +2,15 @@ package steady
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
 	"sync/atomic"
 
+	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/match"
 	"github.com/steady/steady/internal/secret"
 )
 
@@ -56,127 +56,102 @@ func (e *ConfigError) Error() string {
 // Unwrap returns the fault without its place.
 func (e *ConfigError) Unwrap() error { return e.Err }
 
-// Configure validates cfg and puts it in force for calls that start from now
-// on. It is safe under load, and keeps what is known of each host. After an
-// error the old configuration stays.
+// Configure validates cfg and puts it in force. Calls that are under way take its
+// Breaker and Limit at once, and keep the rest of their policy.
+//
+// It is safe under load, and keeps what is known of each host. After an error the
+// old configuration stays. Settings that are valid but look mistaken are logged.
 func (t *Transport) Configure(cfg Config) error {
 	c, err := compile(cfg)
 	if err != nil {
 		return fmt.Errorf("steady: %w", err)
 	}
-	t.config.Store(c)
+	if old := t.config.Swap(c); old != nil {
+		old.stale.Store(true)
+		t.hosts.Wake()
+	}
+	if t.Logger != nil {
+		for _, w := range c.warnings {
+			t.Logger.Warn("steady: configuration", "warning", w.Error())
+		}
+	}
 	return nil
 }
 
-func (t *Transport) currentConfig() *config { return cmp.Or(t.config.Load(), unconfigured) }
+func (t *Transport) currentConfig() *config {
+	if t.config.Load() == nil {
+		defaults, _ := compile(Config{})
+		t.config.CompareAndSwap(nil, defaults)
+	}
+	return t.config.Load()
+}
 
-// config is a Config that is valid and resolved. It never changes.
+// config is a Config that is valid and resolved.
 type config struct {
-	fallthru  *plan
-	hosts     map[pattern]*plan
+	unlisted  *callPolicy // for hosts with no entry
+	hosts     match.Hosts[*callPolicy]
 	partition func(*http.Request) string
+	warnings  []error
+	stale     atomic.Bool // another has replaced it
 }
-
-// A plan is a policy ready to run.
-type plan struct {
-	Policy             // every default filled in
-	set       Policy   // only what the user set, for WithPolicy to inherit
-	fallbacks []origin // Fallbacks, parsed
-	config    *config  // that it is part of, if any
-	express   bool
-}
-
-func newPlan(set Policy) *plan {
-	fallbacks, _ := parseFallbacks(set.Fallbacks) // validated
-	p := set.withDefaults()
-	return &plan{Policy: p, set: set, fallbacks: fallbacks, express: p.express()}
-}
-
-var unconfigured, _ = compile(Config{})
 
 func compile(cfg Config) (*config, error) {
-	if err := cfg.Default.validate(); err != nil {
+	if err := cmp.Or(cfg.Default.validate(), noFallbacks(cfg.Default)); err != nil {
 		return nil, configError("Default", "", err)
 	}
-	if len(cfg.Default.Fallbacks) > 0 {
-		return nil, configError("Default", "", fieldError{"Fallbacks", "would get the credentials of every host: set them in a host's entry"})
-	}
-	c := &config{newPlan(cfg.Default.clone()), map[pattern]*plan{}, cfg.Partition}
-	c.fallthru.config = c
-	written := map[pattern]string{}
-	for _, name := range slices.Sorted(maps.Keys(cfg.Hosts)) {
-		pat, err := parsePattern(name)
-		if err == nil {
-			err = cfg.Hosts[name].validate()
+	c := &config{partition: cfg.Partition}
+	defaults := cfg.Default.clone()
+	c.unlisted = c.resolve(layers{host: &defaults})
+
+	written := map[match.Host]string{}
+	for _, key := range slices.Sorted(maps.Keys(cfg.Hosts)) {
+		pattern, err := match.ParseHost(key)
+		if other, ok := written[pattern]; ok {
+			err = fmt.Errorf("the same host as %q: keep one", other)
 		}
-		if err != nil {
-			return nil, configError("Hosts", name, err)
+		if err = cmp.Or(err, cfg.Hosts[key].validate()); err != nil {
+			return nil, configError("Hosts", key, err)
 		}
-		if other, ok := written[pat]; ok {
-			return nil, configError("Hosts", name, fmt.Errorf("the same host as %q: keep one", other))
+		set := cfg.Hosts[key].clone().over(defaults)
+		p := c.resolve(layers{host: &set})
+		if pattern.Port == httpx.DefaultPort("https") && downgrades("https", p.fallbacks) {
+			return nil, configError("Hosts", key, errDowngrade)
 		}
-		p := newPlan(cfg.Hosts[name].clone().over(c.fallthru.set))
-		if pat.port == defaultPort("https") && downgrades("https", p.fallbacks) {
-			return nil, configError("Hosts", name, errDowngrade)
-		}
-		written[pat], c.hosts[pat], p.config = name, p, c
+		written[pattern] = key
+		c.hosts.Set(pattern, p)
+		c.warn("Hosts", key, cappedDelay(&p.Retry))
 	}
 	return c, nil
 }
 
-func (c *config) planFor(o origin) *plan {
-	for name := o.name; len(c.hosts) > 0; {
-		for _, port := range [...]string{o.port, ""} {
-			if p, ok := c.hosts[pattern{name, port}]; ok {
-				return p
-			}
-		}
-		_, parent, ok := strings.Cut(strings.TrimPrefix(name, "*."), ".")
-		if !ok {
-			break
-		}
-		name = "*." + parent
+// noFallbacks is for a policy that applies to every host.
+func noFallbacks(p Policy) error {
+	if len(p.Fallbacks) > 0 {
+		return fieldError{"Fallbacks", "would get the credentials of every host: set them in a host's entry"}
 	}
-	return c.fallthru
+	return nil
 }
 
-// WithPolicy returns a context whose calls take the fields that p sets, ahead
-// of any earlier WithPolicy and of the [Config]. If p is invalid, those calls
-// fail with an error that says why.
-func WithPolicy(ctx context.Context, p Policy) context.Context {
-	o := &override{set: p.clone()}
-	if err := p.validate(); err != nil {
-		o.err = fmt.Errorf("WithPolicy: %w", err)
+func (c *config) warn(section, key string, err error) {
+	if err != nil {
+		c.warnings = append(c.warnings, configError(section, key, err))
 	}
-	if outer := overrideIn(ctx); outer != nil {
-		o.set = o.set.over(outer.set)
-		inherit(&o.err, outer.err)
+}
+
+// cappedDelay finds two delays that are valid apart, and clash by inheritance.
+func cappedDelay(r *Retry) error {
+	if r.MaxDelay > 0 && r.BaseDelay > r.MaxDelay {
+		return fieldError{"Retry.BaseDelay", fmt.Sprintf("is %v, but Retry.MaxDelay caps every wait at %v", r.BaseDelay, r.MaxDelay)}
 	}
-	return context.WithValue(ctx, overrideKey{}, o)
+	return nil
 }
 
-type overrideKey struct{}
-
-type override struct {
-	set  Policy
-	err  error
-	last atomic.Pointer[[2]*plan] // a plan and its result: a context that is used again costs nothing
-}
-
-func overrideIn(ctx context.Context) *override {
-	o, _ := ctx.Value(overrideKey{}).(*override)
-	return o
-}
-
-// apply lays the override, if there is one, over p.
-func (o *override) apply(p *plan) *plan {
-	if o == nil {
+// hostPolicy is the policy of the most specific entry for o.
+func (c *config) hostPolicy(o httpx.Origin) *callPolicy {
+	for p := range c.hosts.Matches(o) {
 		return p
 	}
-	last := o.last.Load()
-	if last == nil || last[0] != p {
-		last = &[2]*plan{p, newPlan(o.set.over(p.set))}
-		o.last.Store(last)
-	}
-	return last[1]
+	return c.unlisted
 }
+
+func (c *config) policyFor(o httpx.Origin, _ *http.Request) *callPolicy { return c.hostPolicy(o) }

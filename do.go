@@ -2,9 +2,10 @@ package steady
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
+
+	"github.com/steady/steady/internal/httpx"
 )
 
 // Do calls fn until it succeeds, with the backoff of p. It stops at once when
@@ -30,7 +31,7 @@ func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error
 	p = p.withDefaults()
 	if p.Timeout.Total > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, p.Timeout.Total, errTotalTimeout)
+		ctx, cancel = context.WithTimeoutCause(ctx, p.Timeout.Total, httpx.ErrTotalTimeout)
 		defer cancel()
 	}
 	var (
@@ -53,7 +54,7 @@ func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error
 		}
 		wait := hint + backoff.next(&p.Retry)
 		deadline, timed := ctx.Deadline()
-		if errors.As(err, new(permanentError)) || p.Retry.Classify != nil && p.Retry.Classify(nil, err) == VerdictStop ||
+		if httpx.IsPermanent(err) || p.Retry.Classify != nil && p.Retry.Classify(nil, err) == VerdictStop ||
 			failure.Attempts >= p.Retry.Attempts || hint > p.Retry.MaxRetryAfter || timed && !now.Add(wait).Before(deadline) {
 			return zero, &failure
 		}
@@ -62,7 +63,7 @@ func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error
 		case <-ctx.Done():
 		}
 	}
-	failure.Err = after(contextError(ctx), failure.Err)
+	failure.Err = after(httpx.ContextError(ctx), failure.Err)
 	return zero, &failure
 }
 
@@ -70,20 +71,7 @@ func try[T any](ctx context.Context, limit time.Duration, fn func(context.Contex
 	if limit <= 0 {
 		return fn(ctx)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, errAttemptTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, httpx.ErrAttemptTimeout)
 	defer cancel()
 	return fn(ctx)
-}
-
-func hintIn(err error, now time.Time) (hint time.Duration) {
-	var (
-		told interface{ RetryAfter() time.Duration }
-		ours *Error
-	)
-	if errors.As(err, &told) {
-		hint = told.RetryAfter()
-	} else if errors.As(err, &ours) && !ours.RetryAt.IsZero() {
-		hint = ours.RetryAt.Sub(now)
-	}
-	return min(max(hint, 0), forever)
 }

@@ -2,18 +2,18 @@ package steady
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/steady/steady/internal/breaker"
+	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/replay"
 )
 
-var (
-	// ErrCircuitOpen is the cause of a call that a host's breaker stopped.
-	ErrCircuitOpen = errors.New("circuit breaker is open")
-
-	// ErrRateLimited is the cause of a call that a [Limit] could not admit in time.
-	ErrRateLimited = errors.New("the client's limit for this host cannot admit the call in time")
-)
+// ErrRateLimited is the cause of a call that a [Limit] could not admit in time.
+var ErrRateLimited = errors.New("the client's limit for this host cannot admit the call in time")
 
 // Error is the failure of a call that has no response to show.
 type Error struct {
@@ -36,7 +36,7 @@ func (e *Error) Error() string {
 func (e *Error) Unwrap() error { return e.Err }
 
 // Timeout reports whether the cause is a timeout, as [net.Error] asks.
-func (e *Error) Timeout() bool { return isTimeout(e.Err) }
+func (e *Error) Timeout() bool { return httpx.IsTimeout(e.Err) }
 
 // Temporary completes [net.Error]. It is the same as Timeout.
 func (e *Error) Temporary() bool { return e.Timeout() }
@@ -45,45 +45,90 @@ func (e *Error) Temporary() bool { return e.Timeout() }
 // stop their own retries, once steady has retried or refused the call.
 func (e *Error) As(target any) bool { return e.final && errors.As(noMoreRetries{}, target) }
 
-func isTimeout(err error) bool {
-	var t interface{ Timeout() bool }
-	return errors.Is(err, context.DeadlineExceeded) || errors.As(err, &t) && t.Timeout()
-}
-
-// A timeoutError names the field of Timeout that ran out.
-type timeoutError string
-
-const (
-	errAttemptTimeout timeoutError = "Timeout.Attempt"
-	errTotalTimeout   timeoutError = "Timeout.Total"
-	errIdleTimeout    timeoutError = "Timeout.Idle"
-)
-
-func (e timeoutError) Error() string      { return string(e) + " exceeded" }
-func (timeoutError) Timeout() bool        { return true }
-func (timeoutError) Temporary() bool      { return true }
-func (timeoutError) Is(target error) bool { return target == context.DeadlineExceeded }
-
 // Permanent marks err as not worth another attempt, for [Do] and for a
 // [Transport] whose Base returns it. Permanent(nil) is nil.
 func Permanent(err error) error {
 	if err == nil {
 		return nil
 	}
-	return permanentError{err}
+	return httpx.PermanentError{Err: err}
 }
 
-type permanentError struct{ error }
-
-func (e permanentError) Unwrap() error { return e.error }
-
-// contextError says why ctx ended. It matches both ctx.Err and the caller's cause.
-func contextError(ctx context.Context) error {
-	err, cause := ctx.Err(), context.Cause(ctx)
-	if errors.Is(cause, err) {
-		return cause
+// blame finds the true cause of an attempt's error, and reports whether it lies
+// with the caller: no verdict can then make another attempt worthwhile.
+func (c *call) blame(o *outcome) bool {
+	sent, upload := c.req, (*replay.Reader)(nil)
+	if a := o.attempt; a != nil {
+		sent, upload = &a.req, a.upload
+		if a.trace != nil {
+			o.unsent = a.trace.NeverConnected()
+			if a.trace.StoppedReplay() {
+				o.err = httpx.ErrReplayStopped
+			}
+		}
+		if a.noTransportRetry { // so the error is that of its only try
+			o.unsent = o.unsent || httpx.Unconnected(o.err) || httpx.Unprocessed(o.err)
+		}
 	}
-	return fmt.Errorf("%w: %w", err, cause)
+	if err := c.caller().Err(); err != nil {
+		o.err, o.cause, o.stop = err, ReasonCanceled, ReasonCanceled
+		if c.req.Context().Err() == context.DeadlineExceeded || err == context.DeadlineExceeded { //nolint:errorlint // a cause of the caller's own may wrap it
+			o.health, o.cause = breaker.Timeout, ReasonTimeout
+		}
+		return true
+	}
+	switch fault := c.body.Fault(upload); {
+	case fault != nil && !errors.As(o.err, new(httpx.TimeoutError)):
+		o.err = fault
+	case httpx.Malformed(sent, o.err):
+		o.unsent = true
+	default:
+		return false
+	}
+	o.cause, o.stop = ReasonPermanent, ReasonPermanent
+	return true
+}
+
+// classifyError takes an error for a passing network fault unless it is known
+// not to be one: those of HTTP/2, and of other bases, have no exported types.
+func (o *outcome) classifyError() {
+	var below *Error
+	switch {
+	case httpx.IsPermanent(o.err) || httpx.Unencodable(o.err):
+		o.cause, o.stop = ReasonPermanent, ReasonPermanent
+	case httpx.Unusable(o.err):
+		o.cause, o.stop, o.lost = ReasonPermanent, ReasonPermanent, true
+	case errors.As(o.err, &below) && below.Attempts == 0:
+		o.cause = ReasonNetwork
+	case httpx.IsTimeout(o.err):
+		o.health, o.cause = breaker.Timeout, ReasonTimeout
+	default:
+		o.health, o.cause = breaker.Failure, ReasonNetwork
+	}
+}
+
+// fail makes the error of a call that stops with no response, and reports it.
+func (c *call) fail(why Reason) error {
+	e := &Error{Attempts: c.sent, MaybeSent: c.maybeSent, RetryAt: c.retryAt, Err: c.err, final: c.final(why)}
+	if below := (*Error)(nil); e.RetryAt.IsZero() && errors.As(c.err, &below) {
+		e.RetryAt = below.RetryAt
+	}
+	switch why {
+	case ReasonCanceled:
+		e.Err = c.caller().Err()
+		if c.err != nil && c.err.Error() != e.Err.Error() {
+			e.Err = after(e.Err, c.err)
+		}
+	case ReasonCircuitOpen:
+		e.Err = after(ErrCircuitOpen, c.err)
+	case ReasonLimit, ReasonPacing, ReasonQuota:
+		e.Err = after(ErrRateLimited, c.err)
+	}
+	c.emit(Event{Kind: EventStop, Err: e.Err, Reason: why})
+	if _, ok := e.Err.(tls.RecordHeaderError); ok { //nolint:errorlint // http.Client asserts the type, to report ErrSchemeMismatch
+		return e.Err
+	}
+	return e
 }
 
 // after is err, with the failure that came before it if there was one.
@@ -91,7 +136,7 @@ func after(err, last error) error {
 	if last == nil || errors.Is(err, last) {
 		return err
 	}
-	if errors.Is(err, context.Canceled) && isTimeout(last) { // or it would pass for a timeout
+	if errors.Is(err, context.Canceled) && httpx.IsTimeout(last) { // or it would pass for a timeout
 		last = errors.New(last.Error())
 	}
 	return fmt.Errorf("%w (last failure: %w)", err, last)

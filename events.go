@@ -1,10 +1,15 @@
 package steady
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/steady/steady/internal/host"
+	"github.com/steady/steady/internal/httpx"
 )
 
 // Event is one step in a call, for [Transport.Observe]. It holds no path,
@@ -103,15 +108,33 @@ func (c *call) emit(e Event) {
 	if !c.t.watched() {
 		return
 	}
-	e.Method, e.Attempt = methodOf(c.req), c.sent
-	if c.host != nil {
-		e.Host, e.Partition = c.host.name, c.host.label
+	ctx := c.req.Context()
+	e.Method, e.Attempt = httpx.Method(c.req), c.sent
+	if h := c.admission.Host; h != nil {
+		e.Host, e.Partition = h.Name, h.Label
 	}
 	if c.t.Observe != nil {
-		c.t.Observe(c.ctx, e)
+		c.t.Observe(ctx, e)
 	}
-	if l := c.t.Logger; l != nil && l.Enabled(c.ctx, e.level()) {
-		l.LogAttrs(c.ctx, e.level(), "steady: "+string(e.Kind), e.attrs()...)
+	if l := c.t.Logger; l != nil && l.Enabled(ctx, e.level()) {
+		l.LogAttrs(ctx, e.level(), "steady: "+string(e.Kind), e.attrs()...)
+	}
+}
+
+// report tells what happened under the host's lock.
+func (c *call) report() {
+	if !c.admission.Report.Pending {
+		return
+	}
+	r := c.admission.Report
+	c.admission.Report = host.Report{}
+	for why, wait := range r.Waits {
+		if wait > 0 {
+			c.emit(Event{Kind: EventWait, Reason: denialReasons[why], Wait: wait})
+		}
+	}
+	if r.Moved {
+		c.emit(Event{Kind: EventBreaker, Breaker: BreakerState(r.State)})
 	}
 }
 
@@ -147,4 +170,44 @@ func (e *Event) attrs() []slog.Attr {
 		attrs = append(attrs, slog.String("error", e.Err.Error()))
 	}
 	return attrs
+}
+
+// HostStats is what a [Transport] knows of one origin, or of one partition of
+// it. The counts start again if the host is evicted.
+type HostStats struct {
+	Host string // the origin, such as "https://api.example.com"
+
+	// Partition is the name from [Config.Partition], or a digest of it if it
+	// was taken from the request's credentials or query.
+	Partition string
+
+	Breaker BreakerState
+	Budget  float64 // retries that may be wasted now
+	Pace    float64 // requests a second on the routes that are paced; 0 if none is
+	Waiting int     // calls that are held, paced or queued now
+
+	Attempts int64         // requests that were sent and have ended
+	Failures int64         // of those, the ones that count against the breaker
+	Refusals int64         // of those, the ones that met the server's rate limit
+	Retries  int64         // retries that were scheduled
+	Hedges   int64         // extra copies that were sent
+	Rejected int64         // calls that the breaker or a limit stopped
+	Waited   time.Duration // in backoff and in queues, summed over all calls
+}
+
+// Stats returns a snapshot of every host, sorted by Host and Partition.
+func (t *Transport) Stats() []HostStats {
+	var all []HostStats
+	for _, s := range t.hosts.Stats() {
+		all = append(all, HostStats{
+			Host: s.Host.Name, Partition: s.Host.Label,
+			Breaker: BreakerState(s.Breaker), Budget: s.Budget, Pace: s.Pace, Waiting: s.Waiting,
+			Attempts: s.Attempts, Failures: s.Failures, Refusals: s.Refusals,
+			Retries: s.Retries, Hedges: s.Hedges, Rejected: s.Rejected, Waited: s.Waited,
+		})
+	}
+	slices.SortFunc(all, func(a, b HostStats) int {
+		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.Partition, b.Partition))
+	})
+	return all
 }

@@ -6,26 +6,15 @@ import (
 	"maps"
 	"net/http"
 	"strings"
+
+	"github.com/steady/steady/internal/httpx"
 )
-
-// readOnly reports whether the method is safe, in the sense of RFC 9110 §9.2.1.
-func readOnly(method string) bool {
-	switch method {
-	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, "QUERY":
-		return true
-	}
-	return false
-}
-
-func idempotent(method string) bool {
-	return readOnly(method) || method == http.MethodPut || method == http.MethodDelete
-}
 
 // An idempotencyKey makes a request safe to send again. The zero value is none.
 type idempotencyKey struct {
-	value string
-	ours  bool // the caller's header lacks it
-	blank bool // the caller's header has an empty one, which ours replaces
+	header, value string
+	ours          bool // the caller's header lacks it
+	blank         bool // the caller's header has an empty one, which ours replaces
 }
 
 // keyFor finds the caller's key, or makes one for the whole call.
@@ -33,7 +22,9 @@ func keyFor(req *http.Request, p *Idempotency) (k idempotencyKey) {
 	if p.Mode == NoKey {
 		return k
 	}
-	if k.value, k.blank = keyIn(req.Header, p.Header); k.value != "" || p.Mode == CallerKey {
+	k.header = p.Header
+	k.value, k.blank = keyIn(req.Header, p.Header)
+	if k.value != "" || p.Mode == CallerKey {
 		return k
 	}
 	// After a 307 or 308 the client starts again from the caller's headers.
@@ -62,24 +53,27 @@ func keyIn(h http.Header, name string) (key string, blank bool) {
 }
 
 // addKey puts a key of ours into a copy of the caller's header.
-func (o *outgoing) addKey(key idempotencyKey, name string) {
+func (a *attempt) addKey(key idempotencyKey) {
 	if !key.ours {
 		return
 	}
-	h := maps.Clone(o.req.Header)
+	h := maps.Clone(a.req.Header)
 	if h == nil {
 		h = http.Header{}
 	}
 	if key.blank {
-		maps.DeleteFunc(h, func(k string, _ []string) bool { return strings.EqualFold(k, name) })
+		maps.DeleteFunc(h, func(k string, _ []string) bool { return strings.EqualFold(k, key.header) })
 	}
-	o.key[0] = key.value
-	h[name] = o.key[:]
-	o.req.Header = h
+	a.key[0] = key.value
+	h[key.header] = a.key[:]
+	a.req.Header = h
 }
 
+// idempotent reports whether the request may be sent any number of times, with no key.
+func (c *call) idempotent() bool { return httpx.Idempotent(c.req.Method) }
+
 // repeatable reports whether the request may be sent again after it may have run.
-func (c *call) repeatable() bool { return c.key.value != "" || idempotent(c.req.Method) }
+func (c *call) repeatable() bool { return c.key.value != "" || c.idempotent() }
 
 // inProgress reports whether o may be the server's way to say that it is still
 // running an earlier request of this call, under the same key.
@@ -87,13 +81,13 @@ func (c *call) inProgress(o *outcome) bool {
 	if o.status() != http.StatusConflict || !c.mayHaveRun && !o.repeated() {
 		return false
 	}
-	p := &c.plan.Idempotency
+	p := &c.policy.Idempotency
 	own, _ := keyIn(c.req.Header, p.Header)
 	return c.key.value != "" || p.Mode != NoKey && own != ""
 }
 
 // onceOnly reports whether net/http's own replays would break the policy.
-func (c *call) onceOnly() bool { return c.plan.Retry.Attempts == 1 || !c.repeatable() }
+func (c *call) onceOnly() bool { return c.policy.Retry.Attempts == 1 || !c.repeatable() }
 
 // notRun reports whether a status says that the server did not run the request.
 func notRun(status int) bool {

@@ -2,9 +2,14 @@ package steady
 
 import (
 	"cmp"
+	"fmt"
+	"math"
 	"net/http"
 	"slices"
 	"time"
+
+	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/secret"
 )
 
 // Off turns a numeric field of a [Policy] off. Each field says what that
@@ -167,88 +172,96 @@ type Hedge struct {
 	Delay time.Duration // before each copy; by default the host's 96th percentile
 }
 
-var builtIn = Policy{
-	Retry: Retry{
-		Attempts:      6,
-		BaseDelay:     200 * time.Millisecond,
-		MaxDelay:      10 * time.Second,
-		Multiplier:    2,
-		Jitter:        FullJitter,
-		MaxRetryAfter: time.Minute,
-		Budget:        0.3,
-		BufferBytes:   4 << 20,
-		Resumes:       5,
-	},
-	Breaker:     Breaker{MaxCooldown: time.Second, Hold: 6 * time.Second},
-	Idempotency: Idempotency{Mode: InjectKey, Header: "Idempotency-Key", NewKey: newUUID},
-	Limit:       Limit{Burst: 1},
+// validate returns the first fault in p, naming the field and what it allows.
+func (p Policy) validate() error {
+	r, b := p.Retry, p.Breaker
+	_, badFallbacks := parseFallbacks(p.Fallbacks)
+	return cmp.Or(
+		positiveOrOff("Retry.Attempts", r.Attempts),
+		positiveOrOff("Retry.BaseDelay", r.BaseDelay),
+		positiveOrOff("Retry.MaxDelay", r.MaxDelay),
+		allow(r.MaxDelay <= 0 || r.MaxDelay >= r.BaseDelay,
+			"Retry.MaxDelay", r.MaxDelay, "at least BaseDelay ("+r.BaseDelay.String()+"), or Off"),
+		allow(r.Multiplier == 0 || r.Multiplier >= 1 && finite(r.Multiplier),
+			"Retry.Multiplier", r.Multiplier, "a number of at least 1"),
+		allow(r.Jitter >= 0 && r.Jitter <= NoJitter,
+			"Retry.Jitter", r.Jitter, "FullJitter, EqualJitter, DecorrelatedJitter or NoJitter"),
+		allow(!slices.ContainsFunc(r.Statuses, func(s int) bool { return s < 200 || s > 599 }),
+			"Retry.Statuses", r.Statuses, "statuses from 200 to 599"),
+		positiveOrOff("Retry.MaxRetryAfter", r.MaxRetryAfter),
+		positiveOrOff("Retry.Budget", r.Budget),
+		positiveOrOff("Retry.BufferBytes", r.BufferBytes),
+		positiveOrOff("Retry.SpoolBytes", r.SpoolBytes),
+		positiveOrOff("Retry.Resumes", r.Resumes),
+		positiveOrOff("Timeout.Attempt", p.Timeout.Attempt),
+		positiveOrOff("Timeout.Total", p.Timeout.Total),
+		positiveOrOff("Timeout.Idle", p.Timeout.Idle),
+		positiveOrOff("Breaker.Failures", b.Failures),
+		positive("Breaker.Cooldown", b.Cooldown),
+		positiveOrOff("Breaker.MaxCooldown", b.MaxCooldown),
+		allow(b.MaxCooldown <= 0 || b.MaxCooldown >= b.Cooldown,
+			"Breaker.MaxCooldown", b.MaxCooldown, "at least Cooldown ("+b.Cooldown.String()+"), or Off"),
+		positiveOrOff("Breaker.Hold", b.Hold),
+		allow(p.Idempotency.Mode >= 0 && p.Idempotency.Mode <= NoKey,
+			"Idempotency.Mode", p.Idempotency.Mode, "InjectKey, CallerKey or NoKey"),
+		allow(p.Idempotency.Header == "" || httpx.IsToken(p.Idempotency.Header),
+			"Idempotency.Header", fmt.Sprintf("%q", p.Idempotency.Header), `a header name, such as "Idempotency-Key"`),
+		positiveOrOff("Limit.Rate", p.Limit.Rate),
+		positive("Limit.Burst", p.Limit.Burst),
+		positiveOrOff("Limit.Concurrent", p.Limit.Concurrent),
+		positiveOrOff("Hedge.Max", p.Hedge.Max),
+		positive("Hedge.Delay", p.Hedge.Delay),
+		badFallbacks,
+	)
 }
 
-// over fills the unset fields of p from q.
-func (p Policy) over(q Policy) Policy {
-	inherit(&p.Retry.Attempts, q.Retry.Attempts)
-	inherit(&p.Retry.BaseDelay, q.Retry.BaseDelay)
-	inherit(&p.Retry.MaxDelay, q.Retry.MaxDelay)
-	inherit(&p.Retry.Multiplier, q.Retry.Multiplier)
-	inherit(&p.Retry.Jitter, q.Retry.Jitter)
-	inherit(&p.Retry.MaxRetryAfter, q.Retry.MaxRetryAfter)
-	inherit(&p.Retry.Budget, q.Retry.Budget)
-	inherit(&p.Retry.BufferBytes, q.Retry.BufferBytes)
-	inherit(&p.Retry.SpoolBytes, q.Retry.SpoolBytes)
-	inherit(&p.Retry.Resumes, q.Retry.Resumes)
-	inherit(&p.Timeout.Attempt, q.Timeout.Attempt)
-	inherit(&p.Timeout.Total, q.Timeout.Total)
-	inherit(&p.Timeout.Idle, q.Timeout.Idle)
-	inherit(&p.Breaker.Failures, q.Breaker.Failures)
-	inherit(&p.Breaker.Cooldown, q.Breaker.Cooldown)
-	inherit(&p.Breaker.MaxCooldown, q.Breaker.MaxCooldown)
-	inherit(&p.Breaker.Hold, q.Breaker.Hold)
-	inherit(&p.Idempotency.Mode, q.Idempotency.Mode)
-	inherit(&p.Idempotency.Header, q.Idempotency.Header)
-	inherit(&p.Limit.Rate, q.Limit.Rate)
-	inherit(&p.Limit.Burst, q.Limit.Burst)
-	inherit(&p.Limit.Concurrent, q.Limit.Concurrent)
-	inherit(&p.Hedge.Max, q.Hedge.Max)
-	inherit(&p.Hedge.Delay, q.Hedge.Delay)
-	if p.Retry.Statuses == nil {
-		p.Retry.Statuses = q.Retry.Statuses
-	}
-	if p.Retry.Classify == nil {
-		p.Retry.Classify = q.Retry.Classify
-	}
-	if p.Idempotency.NewKey == nil {
-		p.Idempotency.NewKey = q.Idempotency.NewKey
-	}
-	if p.Fallbacks == nil {
-		p.Fallbacks = q.Fallbacks
-	}
-	return p
+type number interface {
+	int | int64 | float64 | time.Duration
 }
 
-func inherit[T comparable](field *T, from T) { *field = cmp.Or(*field, from) }
-
-// withDefaults fills what is still unset. Some defaults follow other fields.
-func (p Policy) withDefaults() Policy {
-	if p.Retry.Attempts == 1 || p.Retry.Attempts == Off {
-		p.Retry.Attempts = 1
-		inherit(&p.Retry.Resumes, Off)
-	}
-	if p.Retry.MaxRetryAfter == Off {
-		p.Retry.MaxRetryAfter = 24 * time.Hour // an absurd hint must not hang a call
-	}
-	inherit(&p.Retry.MaxDelay, max(p.Retry.BaseDelay, builtIn.Retry.MaxDelay))
-	inherit(&p.Breaker.MaxCooldown, p.Breaker.Cooldown)
-	if p.Breaker.Failures > 0 && p.Breaker.Cooldown > 0 {
-		inherit(&p.Breaker.Hold, Off)
-	}
-	p = p.over(builtIn)
-	p.Idempotency.Header = http.CanonicalHeaderKey(p.Idempotency.Header)
-	return p
+func positiveOrOff[T number](field string, v T) error {
+	return allow(v == Off || v >= 0 && finite(float64(v)), field, v, "a positive value, or Off")
 }
 
-// clone keeps later changes to the user's slices away from running calls.
-func (p Policy) clone() Policy {
-	p.Retry.Statuses = slices.Clone(p.Retry.Statuses)
-	p.Fallbacks = slices.Clone(p.Fallbacks)
-	return p
+func positive[T number](field string, v T) error {
+	if v == Off {
+		return allow(false, field, "Off", "a positive value")
+	}
+	return allow(v >= 0, field, v, "a positive value")
+}
+
+func allow[T any](ok bool, field string, v T, want string) error {
+	if ok {
+		return nil
+	}
+	return fieldError{field, fmt.Sprintf("is %v: want %s", v, want)}
+}
+
+// A fieldError is a fault in one field of a Policy.
+type fieldError struct{ field, fault string }
+
+func (e fieldError) Error() string { return e.field + " " + e.fault }
+
+func finite(f float64) bool { return !math.IsInf(f, 0) }
+
+var errDowngrade = fieldError{"Fallbacks", "go from https to http, which would send credentials in the clear: want https origins"}
+
+func parseFallbacks(list []string) ([]httpx.Origin, error) {
+	var origins []httpx.Origin
+	for _, s := range list {
+		o, ok := httpx.ParseOrigin(s)
+		if !ok {
+			return nil, fieldError{"Fallbacks", fmt.Sprintf(
+				`entry is %q: want an origin with no user, path or query, such as "https://eu.example.com"`, secret.HideURL(s))}
+		}
+		if len(origins) > 0 && origins[len(origins)-1].Scheme == "https" && o.Scheme == "http" {
+			return nil, errDowngrade
+		}
+		origins = append(origins, o)
+	}
+	return origins, nil
+}
+
+func downgrades(scheme string, fallbacks []httpx.Origin) bool {
+	return scheme == "https" && slices.ContainsFunc(fallbacks, func(o httpx.Origin) bool { return o.Scheme == "http" })
 }

@@ -1,141 +1,49 @@
 package steady
 
 import (
-	"iter"
+	"errors"
 	"net/http"
-	"strconv"
-	"strings"
 	"time"
+
+	"github.com/steady/steady/internal/hint"
+	"github.com/steady/steady/internal/timeutil"
 )
 
-// Each parser here gives a wait from zero to forever, or false.
-
-// parseNumber takes digits with an optional fraction, and not the signs,
-// exponents and words that strconv would.
-func parseNumber(s string) (float64, bool) {
-	s = strings.TrimSpace(s)
-	if s == "" || s == "." || strings.Count(s, ".") > 1 ||
-		strings.ContainsFunc(s, func(r rune) bool { return (r < '0' || r > '9') && r != '.' }) {
-		return 0, false
-	}
-	n, _ := strconv.ParseFloat(s, 64) // too large is +Inf, which is the right answer
-	return n, true
-}
-
-func isZero(s string) bool {
-	if s == "" {
-		return false
-	}
-	n, ok := parseNumber(s)
-	return ok && n == 0
-}
-
-func parseCount(s string, unit time.Duration) (time.Duration, bool) {
-	n, ok := parseNumber(s)
-	return duration(n*float64(unit) + 0.5), ok
-}
-
-func parseMillis(s string, _ http.Header) (time.Duration, bool) {
-	return parseCount(s, time.Millisecond)
-}
-
-// parseRetryAfter takes seconds or a date.
-func parseRetryAfter(s string, h http.Header) (time.Duration, bool) {
-	if d, ok := parseCount(s, time.Second); ok {
-		return d, true
-	}
-	return parseDate(s, h)
-}
-
-// parseReset takes any unit in use, since the header's name does not tell. Both
-// cut-offs fall in September 2001, or sooner under testing/synctest, whose clock
-// starts in 2000.
-func parseReset(s string, h http.Header) (time.Duration, bool) {
-	epoch := min(1e9, 0.9*float64(time.Now().Unix()))
-	switch n, ok := parseNumber(s); {
-	case ok && n < epoch:
-		return parseCount(s, time.Second)
-	case ok && n < 1000*epoch:
-		return until(time.UnixMicro(int64(n*1e6)), h), true
-	case ok:
-		return until(time.UnixMilli(int64(min(n, 1e15))), h), true
-	}
-	if d, err := time.ParseDuration(strings.TrimSpace(s)); err == nil {
-		return min(max(d, 0), forever), d >= 0
-	}
-	return parseDate(s, h)
-}
-
-var dateLayouts = [...]string{
-	http.TimeFormat, time.RFC850, time.ANSIC, // HTTP's three
-	"Mon, 02 Jan 2006 15:04:05 UTC", time.RFC1123Z, // its near misses
-	time.RFC3339, "2006-01-02T15:04Z07:00",
-}
-
-func parseDate(s string, h http.Header) (time.Duration, bool) {
-	for _, layout := range dateLayouts {
-		if t, err := time.Parse(layout, strings.TrimSpace(s)); err == nil {
-			return until(t, h), true
+// readHints finds the wait that the server asks for, and reports whether the
+// response is a rate limit. A hint is a floor: the backoff is added to it, which
+// keeps the callers that got it from returning as one.
+func (o *outcome) readHints() bool {
+	wait, told := hint.RetryAfter(o.resp.Header)
+	o.hint = o.pause
+	if wait > 0 { // it outranks a reset, which may be that of a full refill
+		o.hint = wait
+		if o.pause > 0 {
+			o.pause = wait
 		}
 	}
-	return 0, false
+	switch status := o.resp.StatusCode; {
+	case status != http.StatusForbidden:
+		return status == http.StatusTooManyRequests
+	case told || o.pause > 0:
+		return true
+	case hint.SecondaryLimit(o.resp):
+		o.hint = hint.SecondaryLimitWait
+		return true
+	}
+	return false
 }
 
-// until measures by the server's clock, where the response shows it.
-func until(t time.Time, h http.Header) time.Duration {
-	now, err := http.ParseTime(first(h, "Date"))
-	if err != nil || first(h, "Age") != "" {
-		now = time.Now()
+// hintIn is the wait that an error asks for, by a RetryAfter method or as an
+// [*Error] with RetryAt set.
+func hintIn(err error, now time.Time) (wait time.Duration) {
+	var (
+		told interface{ RetryAfter() time.Duration }
+		ours *Error
+	)
+	if errors.As(err, &told) {
+		wait = told.RetryAfter()
+	} else if errors.As(err, &ours) && !ours.RetryAt.IsZero() {
+		wait = ours.RetryAt.Sub(now)
 	}
-	return min(max(t.Sub(now), 0), forever)
-}
-
-// parseRateLimit gives the longest reset of a spent quota in one line of the
-// IETF's RateLimit field, which its drafts spell in three ways:
-//
-//	limit=100, remaining=0, reset=5
-//	"default";r=0;t=30
-//	default;a=0;w=30
-func parseRateLimit(field string) (wait time.Duration) {
-	spent := func(s string, sep byte, left, reset string) time.Duration {
-		if !isZero(param(s, sep, left)) {
-			return 0
-		}
-		d, _ := parseCount(param(s, sep, reset), time.Second)
-		return max(d, instant)
-	}
-	for item := range splitUnquoted(field, ',') {
-		wait = max(wait, spent(item, ';', "r", "t"), spent(item, ';', "a", "w"))
-	}
-	return max(wait, spent(field, ',', "remaining", "reset"))
-}
-
-// param is the value of key in a list of key=value, without parameters of its own.
-func param(list string, sep byte, key string) (value string) {
-	for part := range splitUnquoted(list, sep) {
-		if k, v, _ := strings.Cut(part, "="); strings.TrimSpace(k) == key {
-			value, _, _ = strings.Cut(v, ";")
-		}
-	}
-	return value
-}
-
-func splitUnquoted(s string, sep byte) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		start, quoted := 0, false
-		for i := 0; i < len(s); i++ {
-			switch {
-			case quoted && s[i] == '\\':
-				i++
-			case s[i] == '"':
-				quoted = !quoted
-			case s[i] == sep && !quoted:
-				if !yield(s[start:i]) {
-					return
-				}
-				start = i + 1
-			}
-		}
-		yield(s[start:])
-	}
+	return min(max(wait, 0), timeutil.Forever)
 }

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+
+	"github.com/steady/steady/internal/httpx"
 )
 
 const stainlessHeader = "X-Stainless-Retry-Count"
@@ -26,7 +28,7 @@ var retrySigns = []struct {
 // that ours would multiply them.
 func retriedAbove(req *http.Request) bool {
 	for _, sign := range retrySigns {
-		for word := range strings.SplitSeq(first(req.Header, sign.header), " ") {
+		for word := range strings.SplitSeq(httpx.First(req.Header, sign.header), " ") {
 			for param := range strings.SplitSeq(word, ";") {
 				if v, ok := strings.CutPrefix(param, sign.prefix); ok && v != "" {
 					if n, _ := strconv.Atoi(v); n > sign.above {
@@ -46,13 +48,13 @@ func (c *call) final(why Reason) bool {
 	case ReasonBudget, ReasonUnsafe, ReasonCircuitOpen, ReasonPacing, ReasonLimit:
 		return true
 	}
-	return c.attempts > 1
+	return c.admission.Attempts > 1
 }
 
 // markFinal tells the loops above not to begin again. Only a client that reads
 // X-Should-Retry gets it: a proxy would pass it on as the server's own word.
 func markFinal(resp *http.Response, req *http.Request) {
-	if first(req.Header, stainlessHeader) != "" && resp.Header != nil {
+	if httpx.First(req.Header, stainlessHeader) != "" && resp.Header != nil {
 		resp.Header.Set("X-Should-Retry", "false")
 	}
 	resp.Request = resp.Request.WithContext(context.WithValue(resp.Request.Context(), finalKey{}, new(byte)))
@@ -69,7 +71,7 @@ func (c *call) retriedBelow(o *outcome) bool {
 	}
 	// A caller that sends a marked request again brings its old mark along.
 	mark := o.resp.Request.Context().Value(finalKey{})
-	return mark != nil && mark != c.ctx.Value(finalKey{})
+	return mark != nil && mark != c.req.Context().Value(finalKey{})
 }
 
 // noMoreRetries has the methods that SDKs look for in an error.

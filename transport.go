@@ -3,6 +3,7 @@ package steady
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"sync"
@@ -10,6 +11,11 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-cleanhttp"
+
+	"github.com/steady/steady/internal/host"
+	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/pool"
+	"github.com/steady/steady/internal/replay"
 )
 
 // Transport is a resilient [http.RoundTripper]. The zero value is ready to use.
@@ -26,8 +32,7 @@ type Transport struct {
 	Observe func(context.Context, Event)
 
 	config  atomic.Pointer[config]
-	hosts   hostTable
-	order   atomic.Uint64 // numbers the calls that have to wait
+	hosts   host.Table
 	ownOnce sync.Once
 	own     *http.Transport
 }
@@ -39,51 +44,16 @@ func NewClient() *http.Client { return &http.Client{Transport: &Transport{}} }
 // server's last response, whatever its status, or an [*Error] if there is none.
 // It never changes req, and always closes its body.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	if h, p, generation := t.clearFor(req); h != nil {
-		return t.express(req, h, p, generation)
-	}
-	return t.call(req, nil)
-}
-
-func (t *Transport) call(req *http.Request, sent *headStart) (*http.Response, error) {
-	c := call{t: t, req: req, ctx: req.Context(), headStart: sent}
+	c := call{t: t, req: req}
 	defer c.release()
 	if c.err = c.prepare(); c.err != nil {
 		return c.finish(ReasonPermanent)
 	}
 	resp, err := c.run()
-	if err == nil && len(resp.Header) > 0 {
+	if err == nil {
 		c.makeResumable(resp)
 	}
 	return resp, err
-}
-
-// run is the life of a call: admit, send, classify, record, decide, wait.
-func (c *call) run() (*http.Response, error) {
-	for {
-		if why := c.admit(); why != "" {
-			return c.finish(why)
-		}
-		if !c.rewind() {
-			return c.finish(ReasonBody)
-		}
-		var o outcome
-		c.attempts++
-		if c.hedges() {
-			c.race(&o)
-		} else {
-			if c.send(&o); c.routine(&o) {
-				return o.resp, nil
-			}
-			c.classify(&o)
-			c.record(&o)
-		}
-		wait, why := c.decide(&o)
-		if why != "" {
-			return c.finish(why)
-		}
-		c.wait(&o, wait)
-	}
 }
 
 // call is the state of one RoundTrip. It must stay on the stack: nothing that
@@ -91,113 +61,134 @@ func (c *call) run() (*http.Response, error) {
 type call struct {
 	t        *Transport
 	req      *http.Request
-	ctx      context.Context
-	config   *config
-	override *override
-	plan     *plan
-	total    time.Time // when Timeout.Total ends
+	policy   *callPolicy
 	key      idempotencyKey
+	body     replay.Body
+	prepared bool // body has taken over the request's
 	resuming bool // it fetches the rest of a download, which no SDK would retry
-	body     upload
 
 	// Where the next attempt goes, and its leave to go.
-	host      *host
-	local     *plan    // for that host's Breaker and Limit
-	fallbacks []origin // where else it may go
-	detour    *detour  // nil until the call's own origin is in trouble
-	rerouted  bool     // host is not the origin in req
-	ticket    ticket
-	admitted  bool // the breaker awaits a result for ticket
-	seated    bool // it has a place under Limit.Concurrent
-	news      news
+	home      *host.Host     // of the request's own origin
+	fallbacks []httpx.Origin // where else it may go
+	origins   *pool.Origins  // nil until home is in trouble
+	admission host.Call
+	permit    host.Permit
 
 	// What has happened so far.
-	headStart      *headStart
-	attempts, sent int // sent counts hedges too
-	maybeSent      bool
-	mayHaveRun     bool
-	refused        bool
-	owed           float64 // retries taken from host's budget
-	backoff        backoff
-	resp           *http.Response // the last, until it is the caller's
-	err            error          // of the last attempt
-	retryAt        time.Time
-	stopped        Reason
-
-	order uint64   // see age
-	quota routeKey // see quotaKey
+	sent       int // requests, hedges too
+	maybeSent  bool
+	mayHaveRun bool
+	backoff    backoff
+	resp       *http.Response // the last, until it is the caller's
+	err        error          // of the last attempt
+	retryAt    time.Time
+	stopped    Reason
 }
 
-// prepare sets the call up, from its head start if it had one.
+// prepare finds the call's host, policy and key, and takes over the request body.
 func (c *call) prepare() error {
-	if s := c.headStart; s != nil {
-		c.host, c.plan, c.local, c.key = s.host, s.plan, s.plan, s.key
-	} else if err := c.resolve(); err != nil {
-		return err
-	}
-	if c.body.known = true; c.req.Body != nil {
-		c.body.inspect(c.req, &c.plan.Retry)
-	}
-	if c.fallbacks = c.plan.fallbacks; len(c.fallbacks) > 0 {
-		return c.checkFallbacks()
-	}
-	return nil
-}
-
-// resolve finds the call's host, policy and key.
-func (c *call) resolve() error {
 	if c.req.URL == nil {
 		return errors.New("the request has no URL")
 	}
-	if c.override = overrideIn(c.ctx); c.override != nil && c.override.err != nil {
-		return c.override.err
+	config, override := c.t.currentConfig(), overrideIn(c.req.Context())
+	if override != nil && override.err != nil {
+		return override.err
 	}
-	c.config = c.t.currentConfig()
-	key := hostKey{scheme: c.req.URL.Scheme, host: c.req.URL.Host}
-	if c.config.partition != nil {
-		key.partition = c.config.partition(c.req)
+	key := host.Key{Scheme: c.req.URL.Scheme, Host: c.req.URL.Host}
+	if config.partition != nil {
+		key.Partition = config.partition(c.req)
 	}
-	c.host = c.t.hosts.get(key, c.req)
-	c.plan = c.override.apply(c.host.planIn(c.config))
-	c.local = c.plan
-	if c.plan.Timeout.Total > 0 {
-		c.total = time.Now().Add(c.plan.Timeout.Total)
+	c.home = c.t.hosts.Get(key, c.req)
+	configured := config.policyFor(c.home.Origin, c.req)
+	c.policy = override.apply(configured)
+	c.begin(host.Target{Host: c.home, Settings: &c.policy.settings})
+
+	// A context follows a redirect, but its fallbacks are not another origin's.
+	c.fallbacks = c.policy.fallbacks
+	if len(c.fallbacks) > 0 && httpx.RedirectedAway(c.req) {
+		c.fallbacks = configured.fallbacks
 	}
-	if !idempotent(c.req.Method) {
-		c.key = keyFor(c.req, &c.plan.Idempotency)
+	if downgrades(c.req.URL.Scheme, c.fallbacks) { // the mistake must not wait for an outage to show
+		return fmt.Errorf("host %q: %w", c.home.Origin.Host(), errDowngrade)
 	}
+	if !c.idempotent() {
+		c.key = keyFor(c.req, &c.policy.Idempotency)
+	}
+	c.takeBody()
+	c.prepared = true
 	return nil
 }
 
-// age is the call's place in a line. It is taken when the call first meets
-// trouble, so that retries go before newer calls.
-func (c *call) age() uint64 {
-	if c.order == 0 {
-		c.order = c.t.order.Add(1)
+// begin aims the call at its first target, and starts Timeout.Total.
+func (c *call) begin(to host.Target) {
+	c.admission.Target, c.admission.Caller.Request = to, c.req
+	if total := c.policy.Timeout.Total; total > 0 {
+		c.admission.Caller.Total = time.Now().Add(total)
 	}
-	return c.order
 }
 
-func (c *call) quotaKey() routeKey {
-	if c.quota == 0 {
-		c.quota = quotaKeyOf(c.req)
+// run makes attempts until one is answered, or there is a reason to stop.
+func (c *call) run() (*http.Response, error) {
+	for {
+		if stop := c.admit(); stop != "" { // waits for the breaker, the pace and the limits
+			return c.finish(stop)
+		}
+		if !c.rewind() {
+			return c.finish(ReasonBody)
+		}
+		var o outcome
+		c.attempt(&o) // sends, classifies, and ends the permit
+		wait, stop := c.decide(&o)
+		if stop != "" {
+			return c.finish(stop)
+		}
+		c.wait(&o, wait)
 	}
-	return c.quota
+}
+
+// finish gives the caller the last response, or else an error.
+func (c *call) finish(why Reason) (*http.Response, error) {
+	if why == ReasonBody && c.caller().Err() != nil { // that cuts a rewind short
+		why = ReasonCanceled
+	}
+	c.stopped = why
+	if why == ReasonCanceled {
+		c.dropResponse()
+	}
+	resp := c.resp
+	if resp == nil {
+		c.body.Abandon()
+		return nil, c.fail(why)
+	}
+	if (resp.StatusCode >= 400 || why != answered) && c.final(why) {
+		markFinal(resp, c.req)
+	}
+	if why != answered {
+		c.emit(Event{Kind: EventStop, Status: resp.StatusCode, Err: c.err, Reason: why})
+	}
+	c.resp = nil
+	return resp, nil
 }
 
 // release gives back all that the call still holds, even if a callback panics.
 func (c *call) release() {
-	c.body.release(c.req)
-	c.dropResponse()
-	if c.seated {
-		c.host.vacate()
+	if !c.prepared && c.req.Body != nil {
+		c.req.Body.Close()
 	}
-	if c.admitted && c.ticket.probe() {
-		c.host.mu.Lock()
-		defer c.host.unlock()
-		c.host.breaker.record(time.Now(), &c.local.Breaker, c.ticket, unknown, 0)
+	c.body.Release()
+	c.dropResponse()
+	c.admission.Return(&c.permit)
+	c.admission.End()
+}
+
+func (c *call) dropResponse() {
+	if c.resp != nil {
+		c.resp.Body.Close()
+		c.resp = nil
 	}
 }
+
+func (c *call) caller() *httpx.Caller { return &c.admission.Caller }
 
 // CloseIdleConnections closes those of Base, if it has such a method.
 func (t *Transport) CloseIdleConnections() {

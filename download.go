@@ -1,0 +1,62 @@
+package steady
+
+import (
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/steady/steady/internal/download"
+	"github.com/steady/steady/internal/host"
+	"github.com/steady/steady/internal/secret"
+)
+
+// makeResumable lets the body of a download go on after it breaks, if the rest
+// can be proved to belong to it.
+func (c *call) makeResumable(resp *http.Response) {
+	if c.policy.Retry.Resumes == Off {
+		return
+	}
+	if resource, ok := download.Resumable(c.req, resp); ok {
+		r := &resumer{t: c.t, policy: c.policy, home: c.home, to: host.Target{Host: c.admission.Host, Settings: c.admission.Settings}}
+		r.body.Wrap(c.req, resp, resource, r, c.policy.Retry.Resumes)
+	}
+}
+
+// A resumer fetches the rest of a download, each time in a call of its own.
+type resumer struct {
+	body    download.Body
+	t       *Transport
+	policy  *callPolicy
+	home    *host.Host
+	to      host.Target // where it began: another origin's validators mean nothing
+	backoff backoff
+	hint    time.Duration // from the response that ended the last try
+}
+
+func (r *resumer) Fetch(req *http.Request, try int, broke error) (resp *http.Response, transient bool, err error) {
+	c := call{t: r.t, req: req, policy: r.policy, home: r.home, resuming: true}
+	defer c.release()
+	c.admission.Target, c.admission.Caller.Request = r.to, req
+
+	now, wait := time.Now(), r.hint
+	if try == 1 {
+		r.backoff = backoff{}
+	} else {
+		wait += r.backoff.next(&r.policy.Retry)
+	}
+	if !c.caller().InTime(now.Add(wait)) {
+		return nil, false, errors.New("the next try would come after the deadline")
+	}
+	c.emit(Event{Kind: EventResume, Err: secret.Redact(broke, req), Wait: wait})
+	c.caller().Sleep(now.Add(wait), nil)
+
+	c.begin(r.to)
+	resp, err = c.run()
+	transient, r.hint = c.stopped == ReasonAttempts || c.stopped == ReasonBudget || c.stopped == ReasonCircuitOpen, 0
+	if transient && resp != nil {
+		o := outcome{resp: resp}
+		o.classify(&r.policy.Retry, false)
+		r.hint = o.hint
+	}
+	return resp, transient && r.hint <= r.policy.Retry.MaxRetryAfter, err
+}

@@ -1,0 +1,29 @@
+package host
+
+import (
+	"time"
+
+	"github.com/steady/steady/internal/stat"
+)
+
+const (
+	budgetFloor = 20 // with budgetSpan, lets a quiet client waste 2 retries a second
+	budgetSpan  = 10 * time.Second
+)
+
+// budget limits the retries that a host's callers waste. A call that succeeds
+// pays back what it took, so retries that work are free. The balance decays,
+// which sizes it to the traffic and refills it after an outage.
+type budget struct{ net stat.Sum }
+
+func (b *budget) balance(now time.Time) float64 { return budgetFloor + b.net.Value(now, budgetSpan) }
+
+func (b *budget) take(now time.Time) bool {
+	if b.balance(now) < 1 {
+		return false
+	}
+	b.net.Add(now, budgetSpan, -1)
+	return true
+}
+
+func (b *budget) earn(now time.Time, retries float64) { b.net.Add(now, budgetSpan, retries) }

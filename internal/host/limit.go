@@ -1,0 +1,189 @@
+package host
+
+import (
+	"slices"
+	"time"
+
+	"github.com/steady/steady/internal/timeutil"
+)
+
+// A limiter enforces one Limit. Its token bucket is one time: when the bucket
+// will be full again.
+type limiter struct {
+	queue           queue
+	fullAt, takenAt time.Time
+	inFlight        int
+}
+
+func (l *limiter) busy() bool { return l.inFlight > 0 || l.queue.len() > 0 }
+
+// tokenAt is when the request that has ahead others before it may go under b.Rate.
+func (l *limiter) tokenAt(now time.Time, b *Bounds, ahead int) time.Time {
+	if b.Rate <= 0 {
+		return now
+	}
+	from, intervals := timeutil.Latest(l.full(b), now.Add(-timeutil.Slack)), ahead+1-b.Burst
+	if intervals < 0 {
+		return from.Add(-b.intervals(-intervals))
+	}
+	return from.Add(b.intervals(intervals))
+}
+
+// full is fullAt under b. A bucket is at worst empty, whatever slower rate drew on it before.
+func (l *limiter) full(b *Bounds) time.Time {
+	if refilled := l.takenAt.Add(b.intervals(b.Burst)); refilled.Before(l.fullAt) {
+		return refilled
+	}
+	return l.fullAt
+}
+
+func (b *Bounds) intervals(n int) time.Duration {
+	return timeutil.Duration(float64(n) * float64(time.Second) / b.Rate)
+}
+
+// ready reports whether a request may go now. If not, it says when to ask again:
+// zero means when a request ends.
+func (l *limiter) ready(now time.Time, b *Bounds) (bool, time.Time) {
+	if b.Concurrent > 0 && l.inFlight >= b.Concurrent {
+		return false, time.Time{}
+	}
+	at := l.tokenAt(now, b, 0)
+	return !now.Before(at), at
+}
+
+// takeToken is for a request that is ready, and has waited since then.
+func (l *limiter) takeToken(now, since time.Time, b *Bounds) {
+	if b.Rate > 0 {
+		l.fullAt, l.takenAt = timeutil.Latest(l.full(b), timeutil.SlotTime(now, since)).Add(b.intervals(1)), now
+	}
+}
+
+// limiter is the state of the call's limit i. It is looked up after each wait,
+// since one that is not busy may have been forgotten.
+func (c *Call) limiter(i int) (*limiter, *Bounds) {
+	limit := &c.Settings.Limits[i]
+	return c.Host.limiters.get(limit.Scope, (*limiter).busy), &limit.Bounds
+}
+
+// passLimits waits until all the user's limits have room at once, and then takes
+// from each. It takes nothing if p stops being valid.
+//
+// The call waits in the queue of the narrowest limit that is in its way, and keeps
+// its place in narrower ones. So a slow route never holds up the host's queue.
+func (c *Call) passLimits(p *Permit) Denial {
+	n := len(c.Settings.Limits)
+	if n == 0 {
+		return Denial{}
+	}
+	var places [MaxLimits]*waiter
+	leaveFrom := func(i int) {
+		for ; i < n; i++ {
+			l, _ := c.limiter(i)
+			l.queue.leave(places[i])
+			places[i] = nil
+		}
+	}
+	defer leaveFrom(0)
+
+	since, limit := c.now, c.waitLimit()
+	// A retry goes to the front of the queue.
+	hopeless := !limit.IsZero() && c.nextToken(c.Attempts == 0).After(limit)
+	for !hopeless && c.valid(p) {
+		i, again := c.firstInTheWay()
+		if i == n {
+			c.takeLimits(p, since)
+			break
+		}
+		leaveFrom(i + 1)
+		if places[i] == nil {
+			l, _ := c.limiter(i)
+			places[i] = c.join(&l.queue, c.age())
+		}
+		hopeless = places[i] == nil || passed(limit, c.now) || !c.park(OverLimit, timeutil.Earliest(limit, again)) ||
+			slices.ContainsFunc(places[:], func(w *waiter) bool { return w != nil && w.shed })
+	}
+	if hopeless {
+		leaveFrom(0)
+		return Denial{OverLimit, c.nextToken(true)}
+	}
+	return Denial{}
+}
+
+// firstInTheWay returns the index of the first limit that the call has to wait
+// for, or their number, and when to ask again.
+func (c *Call) firstInTheWay() (int, time.Time) {
+	for i := range c.Settings.Limits {
+		l, bounds := c.limiter(i)
+		if !l.queue.leads(c.Settings.Priority, c.age()) {
+			return i, time.Time{}
+		}
+		if ready, again := l.ready(c.now, bounds); !ready {
+			return i, again
+		}
+	}
+	return len(c.Settings.Limits), time.Time{}
+}
+
+// nextToken is when every rate would have a token for the call, at the front of
+// its queue or behind those that wait. It is zero if no rate is set.
+func (c *Call) nextToken(behind bool) (at time.Time) {
+	for i := range c.Settings.Limits {
+		l, bounds := c.limiter(i)
+		ahead := 0
+		if behind {
+			ahead = l.queue.upTo(c.Settings.Priority)
+		}
+		if bounds.Rate > 0 {
+			at = timeutil.Latest(timeutil.Latest(at, c.now), l.tokenAt(c.now, bounds, ahead))
+		}
+	}
+	return at
+}
+
+// takeSpareLimits takes from the limits only if all have room, and no call waits.
+func (c *Call) takeSpareLimits(p *Permit) bool {
+	for i := range c.Settings.Limits {
+		l, bounds := c.limiter(i)
+		if ready, _ := l.ready(c.now, bounds); !ready || l.queue.len() > 0 {
+			return false
+		}
+	}
+	c.takeLimits(p, c.now)
+	return true
+}
+
+func (c *Call) takeLimits(p *Permit, since time.Time) {
+	for i := range c.Settings.Limits {
+		l, bounds := c.limiter(i)
+		l.takeToken(c.now, since, bounds)
+		if bounds.Concurrent > 0 {
+			if p.Slot == nil {
+				p.Slot = &Slot{host: c.Host}
+			}
+			p.Slot.limiters[i] = l
+			l.inFlight++
+		}
+	}
+}
+
+// A Slot is one request's place under the limits on concurrency.
+type Slot struct {
+	host     *Host
+	limiters [MaxLimits]*limiter
+}
+
+// Release frees the place. It may be called again, from any goroutine, and on nil.
+func (s *Slot) Release() {
+	if s == nil {
+		return
+	}
+	s.host.mu.Lock()
+	defer s.host.mu.Unlock()
+	for i, l := range s.limiters {
+		if l != nil {
+			l.inFlight--
+			l.queue.wakeHead()
+			s.limiters[i] = nil
+		}
+	}
+}

@@ -1,0 +1,138 @@
+package steady
+
+import (
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"github.com/steady/steady/internal/host"
+	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/pool"
+	"github.com/steady/steady/internal/timeutil"
+)
+
+// decide returns the wait before the next attempt, or why there is none.
+func (c *call) decide(o *outcome) (time.Duration, Reason) {
+	c.err = o.err
+	if o.stop == answered {
+		return 0, answered
+	}
+	if c.misleads(o) {
+		c.dropResponse()
+	}
+	r := &c.policy.Retry
+	switch {
+	case o.stop != "" && (!o.lost || len(c.fallbacks) == 0):
+		return 0, o.stop
+	case c.admission.Attempts >= r.Attempts:
+		return 0, ReasonAttempts
+	case !c.resuming && retriedAbove(c.req) || resentAbove(c.req.Context()):
+		return 0, ReasonDelegated
+	case o.mayHaveRun() && !c.repeatable():
+		return 0, ReasonUnsafe
+	case !c.body.Replayable():
+		return 0, ReasonBody
+	}
+	now, backoff := time.Now(), c.backoff.next(r)
+	wait, elsewhere, untried := c.failOver(o, backoff)
+	switch {
+	case !elsewhere && o.stop != "":
+		return 0, o.stop
+	case !elsewhere && o.hint > r.MaxRetryAfter:
+		return 0, ReasonRetryAfter
+	case !c.caller().InTime(now.Add(wait)):
+		return 0, ReasonDeadline
+	case untried: // that origin has wasted nothing
+		return 0, ""
+	}
+	retry := host.Retry{After: o.health, Probe: c.permit.Probe(), Elsewhere: c.origins.OpenElsewhere(&c.admission)}
+	return wait, c.deny(c.admission.Reserve(retry))
+}
+
+// misleads reports whether an earlier response would hide an error that the caller
+// can mend, or say that a request did not run when o may have run it.
+func (c *call) misleads(o *outcome) bool {
+	return o.err != nil && c.resp != nil &&
+		(o.stop != "" && !o.lost || notRun(c.resp.StatusCode) && o.mayHaveRun() && !httpx.Safe(c.req.Method))
+}
+
+// failOver returns the wait before the next attempt, and says whether that is for
+// another origin, and for one that is still untried.
+func (c *call) failOver(o *outcome, backoff time.Duration) (wait time.Duration, elsewhere, untried bool) {
+	switch {
+	case len(c.fallbacks) == 0:
+	case !o.health.Failed() && !o.lost:
+		c.allOrigins().Stay()
+	default:
+		out := o.lost || o.hint > c.policy.Retry.MaxRetryAfter
+		return c.allOrigins().Leave(&c.admission, pool.Failure{Out: out, Hint: o.hint, Backoff: backoff})
+	}
+	return o.hint + backoff, false, false
+}
+
+// wait passes the time until the next attempt. Meanwhile the last response is
+// drained, which frees its connection and keeps it for the caller.
+func (c *call) wait(o *outcome, wait time.Duration) {
+	now := time.Now()
+	c.admission.Retrying(wait)
+	c.emit(Event{Kind: EventRetry, Status: o.status(), Err: o.err, Reason: o.cause, Wait: wait})
+	c.keep(o)
+	c.caller().Sleep(now.Add(wait), nil)
+}
+
+// backoff yields the waits of one call.
+type backoff struct {
+	retries int
+	last    time.Duration
+}
+
+func (b *backoff) next(r *Retry) time.Duration {
+	if r.BaseDelay < 0 {
+		return 0
+	}
+	base, ceiling := float64(r.BaseDelay), float64(timeutil.Forever)
+	if r.MaxDelay > 0 {
+		ceiling = float64(r.MaxDelay)
+	}
+	d := min(ceiling, base*math.Pow(r.Multiplier, float64(b.retries)))
+	switch r.Jitter {
+	case FullJitter:
+		d *= rand.Float64()
+	case EqualJitter:
+		d *= (1 + rand.Float64()) / 2
+	case DecorrelatedJitter:
+		d = min(ceiling, base+rand.Float64()*(3*max(base, float64(b.last))-base))
+	}
+	b.retries++
+	b.last = timeutil.Duration(d)
+	return b.last
+}
+
+// Next judges attempt n, counted from 1, for a caller that schedules its own
+// attempts, such as a queue. It says whether the response or error is worth
+// another, and the wait before it: the backoff plus the server's hint, however
+// long. A 409 after the first attempt is taken for "still in progress".
+//
+// Unset fields take the built-in defaults. Attempts, MaxRetryAfter and the
+// safety of sending again are left to the caller, who must still close resp.Body.
+func (r Retry) Next(n int, resp *http.Response, err error) (wait time.Duration, again bool) {
+	if resp == nil && err == nil || errors.Is(err, context.Canceled) {
+		return 0, false
+	}
+	r = Policy{Retry: r}.withDefaults().Retry
+	o := outcome{resp: resp, err: err}
+	o.classify(&r, n > 1)
+	o.overrule(&r)
+	if o.stop != "" {
+		return 0, false
+	}
+	// Decorrelated jitter depends on the waits before it; 64 are as good as all.
+	b := backoff{retries: max(0, n-64)}
+	for range min(max(n, 1), 64) {
+		b.next(&r)
+	}
+	return max(o.hint, hintIn(err, time.Now())) + b.last, true
+}
