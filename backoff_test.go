@@ -26,7 +26,7 @@ func retryWaits(r *rig) (waits []time.Duration) {
 func backoffOf(t *testing.T, retry steady.Retry) []time.Duration {
 	t.Helper()
 	retry.Budget = steady.Off
-	r := newRig(t, stubStatuses(503), steady.Policy{Retry: retry, Breaker: steady.Breaker{Failures: steady.Off}})
+	r := newRig(t, stubStatuses(503), steady.Policy{Retry: retry, Breaker: steady.Breaker{Failures: steady.Off}}).observed()
 	took, waits := r.get().took, retryWaits(r)
 	for _, wait := range waits {
 		took -= wait

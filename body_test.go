@@ -117,6 +117,7 @@ func TestBodyThatWasNotKeptIsSentOnce(t *testing.T) {
 			onEachProtocol(t, func(t *testing.T, o steadytest.Options) {
 				srv, content := o.NewServer(t, steadytest.Status(503), steadytest.Status(200)), patterned(tc.size)
 				r, body := newRig(t, srv.Transport(), steady.Policy{Retry: tc.retry}), oneShot(content)
+				r.observed()
 				assert.Equal(t, reply{status: 503, body: "Service Unavailable"}, r.do(newRequest(t, http.MethodPost, apiURL, body)))
 				synctest.Wait()
 				assert.Len(t, srv.Requests(), 1)

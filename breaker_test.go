@@ -35,7 +35,7 @@ func breakerMoves(r *rig) (states []string) {
 func TestTextbookBreaker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		base := stubStatuses(500, 500, 404, 500, 500, 500, 500, 200, 500, 500, 200)
-		r := newRig(t, base, textbook(3, time.Minute))
+		r := newRig(t, base, textbook(3, time.Minute)).observed()
 		refusesForAMinute := func() {
 			t.Helper()
 			sent, due := base.sent(), time.Now().Add(time.Minute)
@@ -154,7 +154,7 @@ func TestLateAnswerDoesNotCloseTheBreaker(t *testing.T) {
 
 func TestCancellationsDoNotOpenTheBreaker(t *testing.T) {
 	onEachProtocol(t, func(t *testing.T, o steadytest.Options) {
-		r := newRig(t, o.NewServer(t, steadytest.Delay(time.Second, steadytest.Status(200))).Transport(), steady.Policy{})
+		r := newRig(t, o.NewServer(t, steadytest.Delay(time.Second, steadytest.Status(200))).Transport(), steady.Policy{}).observed()
 		for _, cause := range []error{nil, io.EOF, os.ErrDeadlineExceeded, context.DeadlineExceeded, syscall.ECONNRESET} {
 			for range 10 {
 				ctx, cancel := context.WithCancelCause(t.Context())

@@ -33,7 +33,7 @@ func TestEventsAndStatsTellTheStoryOfACall(t *testing.T) {
 		}}, steady.Policy{
 			Retry:   steady.Retry{BaseDelay: time.Second, Jitter: steady.NoJitter},
 			Breaker: steady.Breaker{Failures: 2, Cooldown: time.Hour},
-		})
+		}).observed()
 		r.post("order")
 
 		want := []steady.Event{
@@ -129,7 +129,7 @@ func TestNoSecretIsTold(t *testing.T) {
 	} {
 		inBubble(t, name, func(t *testing.T) {
 			var told strings.Builder
-			r := newRig(t, base(t), steady.Policy{})
+			r := newRig(t, base(t), steady.Policy{}).observed()
 			r.Logger = slog.New(slog.NewJSONHandler(&told, &slog.HandlerOptions{Level: slog.LevelDebug}))
 			require.NoError(t, r.Configure(steady.Config{
 				Partition: func(req *http.Request) string { return req.Header.Get("Authorization") },

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -19,8 +20,7 @@ import (
 	"github.com/steady/steady/steadytest"
 )
 
-// A healthy host's GETs take a shorter way, which must change nothing.
-func TestExpressGETsAreTreatedLikeAnyOther(t *testing.T) {
+func TestCallsAfterALongHealthySpell(t *testing.T) {
 	const warmUp = 100
 	warm := func(name string, f func(*testing.T, *steady.Transport, *limitBase)) {
 		t.Run(name, func(t *testing.T) {
@@ -98,8 +98,7 @@ func TestExpressGETsAreTreatedLikeAnyOther(t *testing.T) {
 	})
 }
 
-// An observed call never takes the shorter way, so it shows what is right.
-func TestExpressCallsEndLikeObservedOnes(t *testing.T) {
+func TestObservingChangesNoOutcome(t *testing.T) {
 	ok := steadytest.Respond(http.StatusOK, "done")
 	faults := map[string][]http.Handler{
 		"none":        {ok},
@@ -117,7 +116,7 @@ func TestExpressCallsEndLikeObservedOnes(t *testing.T) {
 		"NoKey":     {Idempotency: steady.Idempotency{Mode: steady.NoKey}},
 		"empty key": {Idempotency: steady.Idempotency{NewKey: func(*http.Request) string { return "" }}},
 	}
-	requests := map[string]expressCase{
+	requests := map[string]callCase{
 		"GET":           {method: http.MethodGet},
 		"PUT":           {method: http.MethodPut, body: "order"},
 		"POST":          {method: http.MethodPost, body: "order"},
@@ -166,11 +165,19 @@ func TestEveryAttemptIsCountedOnceUnderConcurrency(t *testing.T) {
 		}
 		return &http.Response{StatusCode: http.StatusOK}, nil
 	})}
-	simJobs(8, 20_000, func(int) bool { return simGet(t.Context(), tr, "/", "") })
+	var wg sync.WaitGroup
+	for range 8 {
+		wg.Go(func() {
+			for range 2_500 {
+				assert.NoError(t, limitGet(t.Context(), tr, "/"))
+			}
+		})
+	}
+	wg.Wait()
 	assert.EqualValues(t, 20_000, tr.Stats()[0].Attempts)
 }
 
-type expressCase struct {
+type callCase struct {
 	method, body string
 	header       http.Header
 	policy       steady.Policy
@@ -179,15 +186,15 @@ type expressCase struct {
 }
 
 // transcript is what the server and the caller saw of one call to a healthy host.
-func (c expressCase) transcript(t *testing.T, observed bool) (lines []string) {
+func (c callCase) transcript(t *testing.T, observed bool) (lines []string) {
 	srv := steadytest.Options{InMemory: true}.NewServer(t, append([]http.Handler{steadytest.Status(200)}, c.steps...)...)
 	base := http.RoundTripper(srv.Transport())
 	if c.wrapped {
 		base = baseFunc(base.RoundTrip)
 	}
 	r := newRig(t, base, c.policy)
-	if !observed {
-		r.Observe = nil
+	if observed {
+		r.observed()
 	}
 	require.Equal(t, http.StatusOK, r.get().status)
 	synctest.Wait()

@@ -68,7 +68,7 @@ func TestHedgeRace(t *testing.T) {
 		t.Run(k.name, func(t *testing.T) {
 			onEachProtocol(t, func(t *testing.T, o steadytest.Options) {
 				srv := o.NewServer(t, k.steps...)
-				r := newRig(t, srv.Transport(), hedgePolicy(k.copies))
+				r := newRig(t, srv.Transport(), hedgePolicy(k.copies)).observed()
 				got := r.get()
 				assert.NoError(t, got.err)
 				assert.Equal(t, k.body, got.body)
@@ -125,7 +125,7 @@ func TestHedgeWinnerStaysWholeAndLoserIsCancelled(t *testing.T) {
 
 func TestHedgeReportsHowLongEachCopyRan(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, hedgeBase(func(int) time.Duration { return 5 * time.Second }), hedgePolicy(2))
+		r := newRig(t, hedgeBase(func(int) time.Duration { return 5 * time.Second }), hedgePolicy(2)).observed()
 		require.NoError(t, r.get().err)
 		var took []time.Duration
 		for _, e := range r.events(steady.EventAttempt) {

@@ -42,7 +42,7 @@ func onEachSocket(t *testing.T, test func(*testing.T, steadytest.Options)) {
 	t.Run("HTTP2", func(t *testing.T) { test(t, steadytest.Options{HTTP2: true}) })
 }
 
-// A rig is a Transport under test, with the events that it has emitted.
+// A rig is a Transport under test. Like most users' it has no observer, unless the test asks.
 type rig struct {
 	*steady.Transport
 	t testing.TB
@@ -53,14 +53,19 @@ type rig struct {
 
 func newRig(t testing.TB, base http.RoundTripper, p steady.Policy) *rig {
 	t.Helper()
-	r := &rig{t: t}
-	r.Transport = &steady.Transport{Base: base, Observe: func(_ context.Context, e steady.Event) {
+	r := &rig{t: t, Transport: &steady.Transport{Base: base}}
+	require.NoError(t, r.Configure(steady.Config{Default: p}))
+	t.Cleanup(r.CloseIdleConnections)
+	return r
+}
+
+// observed makes the rig keep its events.
+func (r *rig) observed() *rig {
+	r.Observe = func(_ context.Context, e steady.Event) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.seen = append(r.seen, e)
-	}}
-	require.NoError(t, r.Configure(steady.Config{Default: p}))
-	t.Cleanup(r.CloseIdleConnections)
+	}
 	return r
 }
 
@@ -96,6 +101,7 @@ func (r *rig) post(body string) reply {
 }
 
 func (r *rig) events(kind steady.EventKind) []steady.Event {
+	require.NotNil(r.t, r.Observe, "the rig is not observed")
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(r.seen), func(e steady.Event) bool { return e.Kind != kind })

@@ -156,6 +156,7 @@ func TestHintToRetryMakesNothingSafe(t *testing.T) {
 		for _, mode := range []steady.KeyMode{steady.NoKey, steady.CallerKey} {
 			inBubble(t, fmt.Sprint(line, " in mode ", mode), func(t *testing.T) {
 				r, srv := hintRig(t, steady.Policy{Idempotency: steady.Idempotency{Mode: mode}}, hinted(503, line))
+				r.observed()
 				assert.Equal(t, 503, r.post("tea").status)
 				assert.Len(t, srv.Requests(), 1)
 				assert.Equal(t, "unsafe", r.stopped())

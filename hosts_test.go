@@ -64,7 +64,6 @@ func TestCrawlerEvictsOnlyIdleHealthyHosts(t *testing.T) {
 			}
 			return &http.Response{StatusCode: http.StatusOK, Body: oneShot("page")}, nil
 		}), textbook(1, time.Hour))
-		r.Observe = nil
 		visit := func(host string) reply { return r.do(newRequest(t, http.MethodGet, "http://"+host, nil)) }
 		visit("down.test")
 		visit("idle.test")
@@ -95,7 +94,6 @@ func TestCrawlerEvictsOnlyIdleHealthyHosts(t *testing.T) {
 func TestHostInUseOutlastsThoseIdleForLong(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, stubStatuses(200), steady.Policy{})
-		r.Observe = nil
 		visit := func(host string) { r.do(newRequest(t, http.MethodGet, "http://"+host, nil)) }
 		for i := range 2 * 9_999 {
 			visit(fmt.Sprintf("old%d.test", i/2))
@@ -116,7 +114,6 @@ func TestHostInUseOutlastsThoseIdleForLong(t *testing.T) {
 
 func TestTableIsBoundedWhenEveryPartitionIsOpen(t *testing.T) {
 	r := newRig(t, stubStatuses(500), steady.Policy{})
-	r.Observe = nil
 	var tenants atomic.Int64
 	require.NoError(t, r.Configure(steady.Config{
 		Default:   textbook(1, time.Hour),

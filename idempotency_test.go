@@ -185,7 +185,7 @@ func TestLostResponseRunsOnce(t *testing.T) {
 			orders := steadytest.Idempotent(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { runs.Add(1) }))
 			p := inMode(mode)
 			p.Retry.BaseDelay = steady.Off
-			r := newRig(t, o.NewServer(t, steadytest.Lose(orders), orders).Transport(), p)
+			r := newRig(t, o.NewServer(t, steadytest.Lose(orders), orders).Transport(), p).observed()
 			got := r.post("order")
 			assert.EqualValues(t, 1, runs.Load())
 			if mode == steady.InjectKey {

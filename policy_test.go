@@ -61,7 +61,7 @@ func TestMostSpecificHostEntryApplies(t *testing.T) {
 
 func TestEachFieldComesFromTheFirstLayerThatSetsIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, stubStatuses(503), steady.Policy{})
+		r := newRig(t, stubStatuses(503), steady.Policy{}).observed()
 		require.NoError(t, r.Configure(steady.Config{
 			Default: steady.Policy{
 				Retry:   steady.Retry{Attempts: 2, BaseDelay: time.Hour, Multiplier: 5, Jitter: steady.NoJitter},

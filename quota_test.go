@@ -174,6 +174,7 @@ func TestQuotaPause(t *testing.T) {
 	})
 	inBubble(t, "holds every caller until the reset", func(t *testing.T) {
 		r, srv := hintRig(t, hintPolicy, quotaSpent(30), steadytest.Status(200))
+		r.observed()
 		r.get()
 		time.Sleep(10 * time.Second)
 		var calls sync.WaitGroup

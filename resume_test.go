@@ -314,7 +314,7 @@ func TestResumeNeverSplices(t *testing.T) {
 func TestResumeNeedsProgress(t *testing.T) {
 	p := steady.Policy{Retry: steady.Retry{Resumes: 3, Jitter: steady.NoJitter}}
 	onEachDownload(t, "none", p, resumeSteps(resumeCut(400), resumeCut(0)), func(t *testing.T, r *rig, srv *steadytest.Server) {
-		got := r.get()
+		got := r.observed().get()
 		assertBrokenDownload(t, resumeData, got)
 		assert.ErrorContains(t, got.err, "Retry.Resumes")
 		assert.Len(t, srv.Requests(), 4)

@@ -110,6 +110,7 @@ func TestRetryAfterTooLongReturnsAtOnce(t *testing.T) {
 	} {
 		inBubble(t, fmt.Sprintf("%.30s", k.value), func(t *testing.T) {
 			r, srv := hintRig(t, steady.Policy{Retry: steady.Retry{MaxRetryAfter: k.limit}}, hinted(429, "Retry-After: "+k.value))
+			r.observed()
 			ctx := t.Context()
 			if k.deadline > 0 {
 				ctx = within(t, k.deadline)

@@ -147,6 +147,7 @@ func TestNoCallSleepsIntoItsDeadline(t *testing.T) {
 	} {
 		inBubble(t, name, func(t *testing.T) {
 			r, start := newRig(t, stubStatuses(503), timeouts(steady.Timeout{})), time.Now()
+			r.observed()
 			assert.Equal(t, 503, call(t, r))
 			assert.Equal(t, time.Second, time.Since(start))
 			assert.Equal(t, "deadline", r.stopped())

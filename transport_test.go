@@ -195,7 +195,7 @@ func TestLastResponseIsWhole(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onEachProtocol(t, func(t *testing.T, o steadytest.Options) {
 				srv := o.NewServer(t, steadytest.Status(503), steadytest.Respond(500, explanation))
-				r := newRig(t, srv.Transport(), p)
+				r := newRig(t, srv.Transport(), p).observed()
 				got := r.get()
 				require.NoError(t, got.err)
 				assert.Equal(t, 500, got.status)
@@ -261,7 +261,7 @@ func TestBudgetEmptiesInAnOutageAndRecovers(t *testing.T) {
 			return newResponse(200), nil
 		}}
 		p := steady.Policy{Breaker: steady.Breaker{Failures: steady.Off}, Retry: steady.Retry{BaseDelay: steady.Off}}
-		r := newRig(t, base, p)
+		r := newRig(t, base, p).observed()
 		for range 100 {
 			assert.Equal(t, 503, r.get().status)
 		}
