@@ -2,6 +2,7 @@ package steady
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -9,8 +10,15 @@ import (
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
 	"github.com/steady/steady/internal/replay"
+	"github.com/steady/steady/internal/secret"
 	"github.com/steady/steady/internal/timeutil"
 )
+
+// Attempt tells [Transport.BeforeAttempt] which request it has.
+type Attempt struct {
+	Number     int // from 1; hedges count too, and a resumed download starts again
+	LastStatus int // 0 if the last attempt got no response
+}
 
 // An attempt is our copy of the caller's request, for one that needs a header, a
 // body, a timer or a trace. It lasts until its response body ends.
@@ -35,7 +43,10 @@ func (c *call) attempt(o *outcome) {
 		return
 	}
 	if c.needsCopy() {
-		o.attempt = c.newAttempt(&c.permit, false)
+		if o.attempt, o.err = c.newAttempt(false); o.err != nil {
+			o.stop = ReasonPermanent
+			return
+		}
 		o.resp, o.err = o.attempt.send(c.t.base())
 	} else {
 		c.sent++
@@ -50,13 +61,55 @@ func (c *call) attempt(o *outcome) {
 func (c *call) needsCopy() bool {
 	t := &c.policy.Timeout
 	return c.sent > 0 || c.key.value != "" || c.body.Streams() || c.permit.Slot != nil || c.admission.Host != c.home ||
-		t.Attempt > 0 || t.Idle > 0 || !c.caller().Total.IsZero() || c.onceOnly()
+		t.Attempt > 0 || t.Idle > 0 || !c.caller().Total.IsZero() || c.onceOnly() || c.t.BeforeAttempt != nil
 }
 
-// newAttempt builds the next request. The copy is shallow, because a deep one
-// would miss the trailers that are set while the body is sent.
-func (c *call) newAttempt(permit *host.Permit, hedged bool) *attempt {
-	a, ctx := &attempt{slot: permit.Slot}, c.req.Context()
+// newAttempt builds the request for the call's permit. The copy is shallow, because
+// a deep one would miss the trailers that are set while the body is sent.
+func (c *call) newAttempt(hedged bool) (*attempt, error) {
+	a := &attempt{req: *c.req, slot: c.permit.Slot}
+	if hedged || c.t.BeforeAttempt != nil { // a losing hedge may still read these when the caller has the request back
+		target := *c.req.URL
+		a.req.URL, a.req.Header = &target, c.req.Header.Clone()
+	}
+	a.addKey(c.key)
+	if h := c.admission.Host; h != c.home {
+		h.Origin.Retarget(&a.req)
+	}
+	if c.t.BeforeAttempt != nil {
+		if err := c.runHook(a); err != nil {
+			return nil, err
+		}
+	}
+	c.equip(a, hedged)
+	return a, nil
+}
+
+// runHook lets BeforeAttempt change a's headers and query. Its context has the
+// time that the attempt will have, and none of the attempt's traces.
+func (c *call) runHook(a *attempt) error {
+	ctx := c.req.Context()
+	if limit, expiry := c.attemptTimeout(); expiry != "" {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, limit, expiry)
+		defer cancel()
+	}
+	req, target := a.req.WithContext(ctx), *a.req.URL
+	req.URL = &target
+	if req.Header == nil {
+		req.Header = http.Header{}
+	}
+	if err := c.t.BeforeAttempt(req, Attempt{Number: c.sent + 1, LastStatus: c.lastStatus}); err != nil {
+		return fmt.Errorf("BeforeAttempt: %w", secret.Redact(secret.Redact(err, c.req), req))
+	}
+	a.req.Header, a.req.URL.RawQuery, a.req.Host = req.Header, req.URL.RawQuery, req.Host // signers tidy Host
+	c.permit.At = time.Now()                                                              // the host is not timed for it
+	return nil
+}
+
+// equip gives a its body, and the context that times and traces it.
+func (c *call) equip(a *attempt, hedged bool) {
+	ctx := c.req.Context()
 	a.noTransportRetry = canStopReplays(c.t.base(), c.req)
 	once := c.onceOnly()
 	mayReplay := c.key.value != "" && !a.noTransportRetry && !once
@@ -83,18 +136,13 @@ func (c *call) newAttempt(permit *host.Permit, hedged bool) *attempt {
 		e.Held = a.slot
 	}
 
-	a.req = *c.req.WithContext(ctx)
+	a.req = *a.req.WithContext(ctx)
 	if httpx.HasBody(c.req) {
 		a.req.Body, a.upload = c.body.Take()
 	}
 	if a.upload != nil {
 		e.Upload = a.upload
 	}
-	if hedged { // a loser may still read these when the caller has the request back
-		target := *c.req.URL
-		a.req.URL, a.req.Header = &target, c.req.Header.Clone()
-	}
-	a.addKey(c.key)
 	switch {
 	case a.noTransportRetry:
 		a.req.GetBody = nil
@@ -103,10 +151,6 @@ func (c *call) newAttempt(permit *host.Permit, hedged bool) *attempt {
 	case mayReplay && inMemory:
 		replay.CountRewinds(&a.req, &a.replays)
 	}
-	if h := c.admission.Host; h != c.home {
-		h.Origin.Retarget(&a.req)
-	}
-	return a
 }
 
 // canStopReplays reports whether req should go without GetBody. net/http then
@@ -146,6 +190,7 @@ func (c *call) settle(o *outcome, permit *host.Permit) {
 		c.dropResponse()
 		c.resp = o.resp
 	}
+	c.lastStatus = o.status()
 	c.classify(o)
 	c.record(o, permit)
 }
@@ -192,4 +237,10 @@ func (c *call) rewind() bool {
 		c.dropResponse()
 	}
 	return true
+}
+
+// ask calls the user's Classify, and then puts back what it read of the body.
+func (o *outcome) ask(classify func(*http.Response, error) Verdict, _ *httpx.Caller) Verdict {
+	defer httpx.Lend(o.resp)()
+	return classify(o.resp, o.err)
 }

@@ -1,6 +1,7 @@
 package steady
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/steady/steady/internal/breaker"
@@ -51,9 +52,12 @@ func (b Breaker) hasState() bool { return b.Failures != 0 || b.Cooldown != 0 || 
 
 // breakerScope says whose breaker applies, given the settings in force.
 func (l layers) breakerScope(inForce breaker.Settings) (scope host.BreakerScope) {
-	if l.call != nil && l.call.Breaker.hasState() {
+	switch {
+	case l.own(l.call).Breaker.hasState():
 		scope.Call = inForce
 		scope.Call.Hold = 0
+	case l.own(l.route).Breaker.hasState():
+		scope.Route = l.route.key
 	}
 	return scope
 }
@@ -68,6 +72,9 @@ func (c *call) admit() Reason {
 	for {
 		if c.admission.Settings.Stale.Load() {
 			c.reload()
+			if c.admission.Attempts >= c.policy.Retry.Attempts {
+				return ReasonAttempts
+			}
 		}
 		denied := c.askOrigins()
 		c.report()
@@ -111,19 +118,23 @@ func (c *call) allOrigins() *pool.Origins {
 // with a host entry of its own brings its Breaker, Limit and Retry.Budget.
 func (c *call) settingsAt(h *host.Host) *host.Settings {
 	config := c.t.currentConfig()
-	p, entry := overrideIn(c.req.Context()).apply(config.policyFor(c.home.Origin, c.req)), config.hostPolicy(h.Origin)
+	p, entry := callLayerIn(c.req.Context()).apply(config.policyFor(c.home.Origin, c.req)), config.hostPolicy(h.Origin)
 	if h == c.home || entry == config.unlisted {
 		return &p.settings
 	}
-	l, mixed, own := p.layers, *p.layers.host, entry.layers.host
+	l, own := p.layers, entry.layers.host
+	mixed := *cmp.Or(l.host, l.defaults)
 	mixed.Breaker, mixed.Limit, mixed.Retry.Budget = own.Breaker, own.Limit, own.Retry.Budget
 	l.host = &mixed
 	return &config.resolve(l).settings
 }
 
-// reload takes the terms of admission from the configuration that has replaced
-// the call's. The rest of its policy stays, so that its attempts are alike.
+// reload takes the terms of admission, and the Override, from the configuration that
+// has replaced the call's. The rest of its policy stays, so that its attempts are alike.
 func (c *call) reload() {
+	config, l := c.t.currentConfig(), c.policy.layers
+	l.override = config.unlisted.layers.override
+	c.policy = config.resolve(l)
 	c.admission.Settings = c.settingsAt(c.admission.Host)
 	if c.origins != nil {
 		c.origins.Update(c.settingsAt)

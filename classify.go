@@ -26,6 +26,8 @@ type outcome struct {
 	lost   bool          // this origin cannot be used, though another might
 	hint   time.Duration // the least wait that the server asks for
 	pause  time.Duration // until its spent quota resets
+
+	unauthorized bool // a 401 that gets one more attempt
 }
 
 func (o *outcome) status() int {
@@ -37,26 +39,26 @@ func (o *outcome) status() int {
 
 // result is what the host learns from o.
 func (o *outcome) result() host.Result {
-	return host.Result{Outcome: o.health, Status: o.status(), Took: o.took, Final: o.stop != "", Pause: o.pause}
+	return host.Result{Outcome: o.health, Status: o.status(), Took: o.took, Final: o.stop != "", Hint: o.hint, Pause: o.pause}
 }
-
-// mayHaveRun reports whether the server may have acted on the request.
-func (o *outcome) mayHaveRun() bool { return o.repeated() || !o.unsent && !notRun(o.status()) }
-
-// repeated reports whether the base sent a keyed request more than once.
-func (o *outcome) repeated() bool { return o.attempt != nil && o.attempt.replays.Load() > 0 }
 
 // classify gives the outcome its meaning for this call.
 func (c *call) classify(o *outcome) {
 	if o.err == nil || !c.blame(o) {
 		o.classify(&c.policy.Retry, c.inProgress(o))
-		o.overrule(&c.policy.Retry)
+		if o.status() == http.StatusUnauthorized && c.t.BeforeAttempt != nil && !c.reauthorized && !c.retriedBelow(o) {
+			o.unauthorized, o.cause, o.stop = true, ReasonStatus, ""
+		}
+		o.overrule(&c.policy.Retry, c.caller())
 		if o.stop == "" && c.retriedBelow(o) {
 			o.stop = ReasonDelegated
 		}
 	}
 	if o.err != nil {
 		o.err = secret.Redact(o.err, c.req)
+		if o.attempt != nil && c.t.BeforeAttempt != nil {
+			o.err = secret.Redact(o.err, &o.attempt.req)
+		}
 	}
 }
 
@@ -107,15 +109,16 @@ func transient(status int) bool {
 	case http.StatusNotImplemented, http.StatusHTTPVersionNotSupported, http.StatusNetworkAuthenticationRequired:
 		return false
 	}
-	return notRun(status) || status >= 500 && status <= 599
+	return status == http.StatusRequestTimeout || status == http.StatusTooEarly || status == http.StatusTooManyRequests ||
+		status >= 500 && status <= 599
 }
 
-// overrule lets the user's Classify have the last word.
-func (o *outcome) overrule(r *Retry) {
+// overrule lets the user's Classify have the last word. caller may be nil.
+func (o *outcome) overrule(r *Retry, caller *httpx.Caller) {
 	if r.Classify == nil {
 		return
 	}
-	switch o.ask(r.Classify) {
+	switch o.ask(r.Classify, caller) {
 	case VerdictRetry:
 		if o.stop == answered && o.resp.StatusCode < 400 {
 			o.readHints()
@@ -127,10 +130,4 @@ func (o *outcome) overrule(r *Retry) {
 			o.stop, o.lost = ReasonPermanent, false
 		}
 	}
-}
-
-// ask calls the user's Classify, and then puts back what it read of the body.
-func (o *outcome) ask(classify func(*http.Response, error) Verdict) Verdict {
-	defer httpx.Lend(o.resp)()
-	return classify(o.resp, o.err)
 }

@@ -107,7 +107,7 @@ func (o *outcome) classifyError() {
 	}
 }
 
-// fail makes the error of a call that stops with no response, and reports it.
+// fail makes the error of a call that stops with no response, and leaves its cause in c.err.
 func (c *call) fail(why Reason) error {
 	e := &Error{Attempts: c.sent, MaybeSent: c.maybeSent, RetryAt: c.retryAt, Err: c.err, final: c.final(why)}
 	if below := (*Error)(nil); e.RetryAt.IsZero() && errors.As(c.err, &below) {
@@ -124,7 +124,7 @@ func (c *call) fail(why Reason) error {
 	case ReasonLimit, ReasonPacing, ReasonQuota:
 		e.Err = after(ErrRateLimited, c.err)
 	}
-	c.emit(Event{Kind: EventStop, Err: e.Err, Reason: why})
+	c.err = e.Err
 	if _, ok := e.Err.(tls.RecordHeaderError); ok { //nolint:errorlint // http.Client asserts the type, to report ErrSchemeMismatch
 		return e.Err
 	}

@@ -8,23 +8,25 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
 )
 
-// Event is one step in a call, for [Transport.Observe]. It holds no path,
-// query, header or body. Fields that do not apply to its Kind are zero.
+// Event is one step in a call, for [Transport.Observe]. It holds no request's
+// path, query, header or body. Fields that do not apply to its Kind are zero.
 type Event struct {
 	Kind      EventKind
 	Host      string // the origin, such as "https://api.example.com"
 	Partition string // as in [HostStats]
+	Route     string // the key of [Config.Routes] that the call matched, if any
 	Method    string
 	Attempt   int   // requests that the call has sent so far
 	Status    int   // of the last response, if the last attempt had one
-	Err       error // of the last attempt, or of the call for EventStop
+	Err       error // of the last attempt, or of the call for EventStop and EventCall
 	Reason    Reason
 	Wait      time.Duration
-	Took      time.Duration // for EventAttempt: the time to the response headers
+	Took      time.Duration // for EventAttempt and EventCall: the time to the response headers
 	Breaker   BreakerState  // for EventBreaker: the new state
 }
 
@@ -40,6 +42,11 @@ const (
 	EventBreaker EventKind = "breaker" // the host's breaker moved
 	EventHedge   EventKind = "hedge"   // an extra copy left, after Wait
 	EventResume  EventKind = "resume"  // a download that broke with Err goes on, after Wait
+	EventCall    EventKind = "call"    // the call ended, after Took; Reason is set if it gave up
+
+	EventThrottled   EventKind = "throttled"   // the host's calls began to be paced or paused, for Reason
+	EventUnthrottled EventKind = "unthrottled" // that has ended
+	EventLimiter     EventKind = "limiter"     // the [Limiter] failed with Err, or is back if Err is nil
 )
 
 // Reason is a word from a small set, fit for a metric's label. More may be added.
@@ -103,22 +110,52 @@ func resentAbove(ctx context.Context) bool {
 
 func (t *Transport) watched() bool { return t.Observe != nil || t.Logger != nil }
 
-// emit must not run under a lock.
+// emit tells of an event of this call. It must not run under a lock.
 func (c *call) emit(e Event) {
-	if !c.t.watched() {
-		return
+	if c.t.watched() {
+		c.emitAt(c.level(&e), e)
 	}
+}
+
+// level keeps out of ordinary logs what happens to every call of a host in
+// trouble. The start and the end of the trouble are logged instead.
+func (c *call) level(e *Event) slog.Level {
+	switch {
+	case c.admission.Troubled:
+	case e.Kind == EventStop && c.sent > 0 && e.Reason != ReasonCanceled:
+		return slog.LevelWarn
+	case e.Kind == EventRetry, e.Kind == EventResume:
+		return slog.LevelInfo
+	}
+	return slog.LevelDebug
+}
+
+func (c *call) emitAt(level slog.Level, e Event) {
 	ctx := c.req.Context()
 	e.Method, e.Attempt = httpx.Method(c.req), c.sent
 	if h := c.admission.Host; h != nil {
-		e.Host, e.Partition = h.Name, h.Label
+		e.Host, e.Partition, e.Route = h.Name, h.Label, c.admission.Settings.Route
 	}
 	if c.t.Observe != nil {
 		c.t.Observe(ctx, e)
 	}
-	if l := c.t.Logger; l != nil && l.Enabled(ctx, e.level()) {
-		l.LogAttrs(ctx, e.level(), "steady: "+string(e.Kind), e.attrs()...)
+	if l := c.t.Logger; l != nil && l.Enabled(ctx, level) {
+		l.LogAttrs(ctx, level, "steady: "+string(e.Kind), e.attrs()...)
 	}
+}
+
+// emitEnd tells how the call ended.
+func (c *call) emitEnd(status int) {
+	if !c.t.watched() {
+		return
+	}
+	e := Event{Status: status}
+	if c.stopped != answered {
+		e.Kind, e.Err, e.Reason = EventStop, c.err, c.stopped
+		c.emit(e)
+	}
+	e.Kind, e.Took = EventCall, c.admission.Took()
+	c.emit(e)
 }
 
 // report tells what happened under the host's lock.
@@ -132,22 +169,32 @@ func (c *call) report() {
 		if wait > 0 {
 			c.emit(Event{Kind: EventWait, Reason: denialReasons[why], Wait: wait})
 		}
+		if r.Began[why] {
+			c.emitAt(slog.LevelInfo, Event{Kind: EventThrottled, Reason: denialReasons[why]})
+		}
+		if r.Ended[why] {
+			c.emitAt(slog.LevelInfo, Event{Kind: EventUnthrottled, Reason: denialReasons[why]})
+		}
 	}
 	if r.Moved {
-		c.emit(Event{Kind: EventBreaker, Breaker: BreakerState(r.State)})
+		c.emitAt(moveLevel(r.From, r.To), Event{Kind: EventBreaker, Breaker: BreakerState(r.To)})
+	}
+	if r.FleetLost != nil {
+		c.emitAt(slog.LevelWarn, Event{Kind: EventLimiter, Err: r.FleetLost})
+	} else if r.FleetFound {
+		c.emitAt(slog.LevelInfo, Event{Kind: EventLimiter})
 	}
 }
 
-// level keeps what happens to every call in an outage out of ordinary logs.
-func (e *Event) level() slog.Level {
+// moveLevel logs the start and the end of an outage, and not each probe.
+func moveLevel(from, to breaker.State) slog.Level {
 	switch {
-	case e.Kind == EventAttempt, e.Kind == EventWait, e.Kind == EventHedge,
-		e.Kind == EventStop && (e.Attempt == 0 || e.Reason == ReasonCanceled):
-		return slog.LevelDebug
-	case e.Kind == EventStop, e.Kind == EventBreaker && e.Breaker == BreakerOpen:
+	case from == breaker.Closed:
 		return slog.LevelWarn
+	case to == breaker.Closed:
+		return slog.LevelInfo
 	}
-	return slog.LevelInfo
+	return slog.LevelDebug
 }
 
 func (e *Event) attrs() []slog.Attr {
@@ -157,11 +204,12 @@ func (e *Event) attrs() []slog.Attr {
 			attrs = append(attrs, a)
 		}
 	}
-	moved := e.Kind == EventBreaker
+	ofHost := e.Kind == EventBreaker || e.Kind == EventThrottled || e.Kind == EventUnthrottled || e.Kind == EventLimiter
 	add(e.Partition != "", slog.String("partition", e.Partition))
-	add(moved, slog.String("state", e.Breaker.String()))
-	add(!moved, slog.String("method", e.Method))
-	add(!moved, slog.Int("attempt", e.Attempt))
+	add(e.Route != "", slog.String("route", e.Route))
+	add(e.Kind == EventBreaker, slog.String("state", e.Breaker.String()))
+	add(!ofHost, slog.String("method", e.Method))
+	add(!ofHost, slog.Int("attempt", e.Attempt))
 	add(e.Status != 0, slog.Int("status", e.Status))
 	add(e.Reason != "", slog.String("reason", string(e.Reason)))
 	add(e.Wait != 0, slog.Duration("wait", e.Wait))
@@ -173,7 +221,8 @@ func (e *Event) attrs() []slog.Attr {
 }
 
 // HostStats is what a [Transport] knows of one origin, or of one partition of
-// it. The counts start again if the host is evicted.
+// it. Each configured route that has been called has an entry of its own, and is
+// not counted in the host's. The counts start again if the host is evicted.
 type HostStats struct {
 	Host string // the origin, such as "https://api.example.com"
 
@@ -181,10 +230,16 @@ type HostStats struct {
 	// was taken from the request's credentials or query.
 	Partition string
 
-	Breaker BreakerState
-	Budget  float64 // retries that may be wasted now
-	Pace    float64 // requests a second on the routes that are paced; 0 if none is
-	Waiting int     // calls that are held, paced or queued now
+	Route string // a key of [Config.Routes], or "" for the calls that match none
+
+	Breaker  BreakerState // the route's own, or else the host's
+	Budget   float64      // retries that the host's calls may waste now
+	Pace     float64      // requests a second on all paths that are paced; 0 if none is, or Route is set
+	InFlight int          // calls that have not returned yet
+	Waiting  int          // of those, the ones that are held, paced or queued
+
+	Calls int64         // calls that have returned
+	Took  time.Duration // by those, with all their attempts and waits
 
 	Attempts int64         // requests that were sent and have ended
 	Failures int64         // of those, the ones that count against the breaker
@@ -195,19 +250,20 @@ type HostStats struct {
 	Waited   time.Duration // in backoff and in queues, summed over all calls
 }
 
-// Stats returns a snapshot of every host, sorted by Host and Partition.
+// Stats returns a snapshot of every host, sorted by Host, Partition and Route.
 func (t *Transport) Stats() []HostStats {
 	var all []HostStats
 	for _, s := range t.hosts.Stats() {
 		all = append(all, HostStats{
-			Host: s.Host.Name, Partition: s.Host.Label,
-			Breaker: BreakerState(s.Breaker), Budget: s.Budget, Pace: s.Pace, Waiting: s.Waiting,
+			Host: s.Host.Name, Partition: s.Host.Label, Route: s.Route,
+			Breaker: BreakerState(s.Breaker), Budget: s.Budget, Pace: s.Pace,
+			InFlight: s.InFlight, Waiting: s.Waiting, Calls: s.Calls, Took: s.Took,
 			Attempts: s.Attempts, Failures: s.Failures, Refusals: s.Refusals,
 			Retries: s.Retries, Hedges: s.Hedges, Rejected: s.Rejected, Waited: s.Waited,
 		})
 	}
 	slices.SortFunc(all, func(a, b HostStats) int {
-		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.Partition, b.Partition))
+		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.Partition, b.Partition), cmp.Compare(a.Route, b.Route))
 	})
 	return all
 }

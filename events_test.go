@@ -44,6 +44,7 @@ func TestEventsAndStatsTellTheStoryOfACall(t *testing.T) {
 			{Kind: steady.EventAttempt, Attempt: 3, Status: 503, Reason: "status", Took: time.Millisecond},
 			{Kind: steady.EventBreaker, Attempt: 3, Breaker: steady.BreakerOpen},
 			{Kind: steady.EventStop, Attempt: 3, Status: 503, Reason: "circuit_open"},
+			{Kind: steady.EventCall, Attempt: 3, Status: 503, Reason: "circuit_open", Took: 3003 * time.Millisecond},
 		}
 		for i := range want {
 			want[i].Host, want[i].Method = "http://api.example.com", "POST"
@@ -55,7 +56,7 @@ func TestEventsAndStatsTellTheStoryOfACall(t *testing.T) {
 		r.get()
 		stats := r.host()
 		assert.Equal(t, steady.HostStats{
-			Host: "http://api.example.com", Breaker: steady.BreakerOpen, Budget: stats.Budget,
+			Host: "http://api.example.com", Breaker: steady.BreakerOpen, Budget: stats.Budget, Calls: 2, Took: 3003 * time.Millisecond,
 			Attempts: 3, Failures: 2, Refusals: 1, Retries: 2, Rejected: rejected + 1, Waited: 3 * time.Second,
 		}, stats)
 	})
@@ -73,7 +74,6 @@ func TestLogIsQuietUntilSomethingFails(t *testing.T) {
 		}
 		assert.Equal(t, `level=INFO msg="steady: retry" host=http://api.example.com method=GET attempt=1 status=503 reason=status wait=200ms
 level=WARN msg="steady: breaker" host=http://api.example.com state=open
-level=WARN msg="steady: stop" host=http://api.example.com method=GET attempt=2 status=503 reason=circuit_open
 `, regexp.MustCompile(`time=\S+ `).ReplaceAllString(out.String(), ""))
 	})
 }

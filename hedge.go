@@ -39,7 +39,9 @@ func (c *call) race(best *outcome) {
 	r := race{results: make(chan result), over: make(chan struct{})}
 	defer c.endRace(&r)
 	start, delay := time.Now(), cmp.Or(c.policy.Hedge.Delay, c.admission.BeginHedged())
-	c.launch(&r)
+	if !c.launch(&r, best) {
+		return
+	}
 	var due <-chan time.Time
 	if delay > 0 {
 		due = time.After(delay)
@@ -50,7 +52,9 @@ func (c *call) race(best *outcome) {
 			if !c.admitHedge() {
 				continue
 			}
-			c.launch(&r)
+			if !c.launch(&r, best) {
+				return
+			}
 			c.emit(Event{Kind: EventHedge, Wait: time.Since(start)})
 			copies++
 			if copies < c.policy.Hedge.Max {
@@ -95,9 +99,15 @@ func (c *call) admitHedge() bool {
 		c.admission.Admit(host.Hedge, &c.permit).Reason == host.Admitted
 }
 
-// launch sends a copy, which takes over the call's permit.
-func (c *call) launch(r *race) {
-	a, base, results, over, start := c.newAttempt(&c.permit, true), c.t.base(), r.results, r.over, c.permit.At
+// launch sends a copy, which takes over the call's permit. If BeforeAttempt
+// refuses, launch reports false, with the error in failed.
+func (c *call) launch(r *race, failed *outcome) bool {
+	a, err := c.newAttempt(true)
+	if err != nil {
+		*failed = outcome{err: err, stop: ReasonPermanent}
+		return false
+	}
+	base, results, over, start := c.t.base(), r.results, r.over, c.permit.At
 	r.running = append(r.running, &entrant{a, c.permit})
 	c.permit = host.Permit{}
 	go func() {
@@ -114,6 +124,7 @@ func (c *call) launch(r *race) {
 		}()
 		res.resp, res.err = a.send(base)
 	}()
+	return true
 }
 
 // endRace cancels the copies that are still running.

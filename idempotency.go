@@ -70,10 +70,20 @@ func (a *attempt) addKey(key idempotencyKey) {
 }
 
 // idempotent reports whether the request may be sent any number of times, with no key.
-func (c *call) idempotent() bool { return httpx.Idempotent(c.req.Method) }
+func (c *call) idempotent() bool {
+	return httpx.Idempotent(c.req.Method) || c.policy.Idempotency.Mode == ReadOnly
+}
 
 // repeatable reports whether the request may be sent again after it may have run.
 func (c *call) repeatable() bool { return c.key.value != "" || c.idempotent() }
+
+// mayHaveRun reports whether the server may have acted on the request.
+func (o *outcome) mayHaveRun() bool {
+	return o.repeated() || !o.unsent && !o.unauthorized && !notRun(o.status())
+}
+
+// repeated reports whether the base sent a keyed request more than once.
+func (o *outcome) repeated() bool { return o.attempt != nil && o.attempt.replays.Load() > 0 }
 
 // inProgress reports whether o may be the server's way to say that it is still
 // running an earlier request of this call, under the same key.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"reflect"
 	"slices"
 	"time"
 
@@ -17,8 +18,9 @@ import (
 const Off = -1
 
 // Policy says how calls are made. A zero field inherits: its value comes from
-// the first that sets it of [WithPolicy], the most specific entry of
-// [Config.Hosts], [Config.Default] and the built-in default.
+// the first that sets it of [Config.Override], [WithPolicy], the most specific
+// entry of [Config.Routes], the most specific of [Config.Hosts], [Config.Default]
+// and the built-in default.
 type Policy struct {
 	Retry       Retry
 	Timeout     Timeout
@@ -32,7 +34,20 @@ type Policy struct {
 	// have none, and http may not follow https. An origin with no host entry of
 	// its own takes this policy's Breaker and Limit. Nil inherits; empty is none.
 	Fallbacks []string
+
+	Priority Priority
 }
+
+// Priority orders the calls that wait for a host: a higher one goes first, and a
+// full queue sheds its lowest. Zero inherits.
+type Priority int
+
+// The priorities.
+const (
+	LowPriority    Priority = iota + 1
+	NormalPriority          // the default
+	HighPriority
+)
 
 // Retry says what is tried again, and when.
 type Retry struct {
@@ -72,6 +87,11 @@ type Retry struct {
 	// resumes.
 	Resumes int
 
+	// RefetchBytes is the size up to which the body of a response that cannot be
+	// resumed is read before the call returns, so that one that breaks can be fetched
+	// again. The default, like Off, is none.
+	RefetchBytes int64
+
 	// Classify sees each attempt's response or error, and may overrule the
 	// status and the server on whether to retry. It cannot make a request safe
 	// to send again, and does not change what the breaker counts. It may read
@@ -110,6 +130,8 @@ type Timeout struct {
 
 // Breaker stops calls to a host that is failing. With Failures and Cooldown
 // set, and nothing else, it is the textbook breaker.
+//
+// A route or a call that sets any field but Hold gets a breaker of its own.
 type Breaker struct {
 	// Failures is how many failed attempts in a row open it. The default
 	// adapts: 5 on a healthy host, more on one that is flaky by nature. Off
@@ -147,21 +169,33 @@ const (
 	InjectKey KeyMode = iota + 1 // add a key unless the caller did, and resend under it; the default
 	CallerKey                    // add none, and resend only under the caller's
 	NoKey                        // add none, and never resend: for hosts that ignore keys
+	ReadOnly                     // the request only reads, as in GraphQL or search: add none, always resend, and allow hedges
 )
 
-// Limit bounds the requests to a host. Calls wait their turn, oldest first; one
-// that cannot be admitted in time fails with [ErrRateLimited].
+// Limit bounds the requests to a host. Calls wait their turn, by [Priority] and
+// then oldest first; one that cannot be admitted in time fails with [ErrRateLimited].
+//
+// A limit that a route or a call sets counts only its own requests, which also
+// count against the host's. A call's limit replaces a stricter one.
 type Limit struct {
 	// Rate is requests a second. Set or not, calls also slow down to a limit
 	// learned from 429s and pause for a spent quota. Off removes all three.
 	Rate float64
 
-	// Burst is how many requests may go at once under Rate. The default is 1.
+	// Burst is how many requests may go at once under Rate or FleetRate. The default is 1.
 	Burst int
 
 	// Concurrent is the most requests in flight, each until its response body
 	// ends or is closed. The default, like Off, is no limit.
 	Concurrent int
+
+	// FleetRate is requests a second, for all processes that share the
+	// [Transport.Limiter]. The default, like Off, is no limit.
+	FleetRate float64
+
+	// MaxWait is the longest wait for a limit, set or learned. By default, and with
+	// Off, a call may wait until its deadline.
+	MaxWait time.Duration
 }
 
 // Hedge sends extra copies of a slow idempotent request, and takes the first
@@ -170,6 +204,142 @@ type Limit struct {
 type Hedge struct {
 	Max   int           // extra copies of one attempt; the default, like Off, is none
 	Delay time.Duration // before each copy; by default the host's 96th percentile
+}
+
+var builtIn = Policy{
+	Retry: Retry{
+		Attempts:      6,
+		BaseDelay:     200 * time.Millisecond,
+		MaxDelay:      10 * time.Second,
+		Multiplier:    2,
+		Jitter:        FullJitter,
+		MaxRetryAfter: time.Minute,
+		Budget:        0.3,
+		BufferBytes:   4 << 20,
+		Resumes:       5,
+	},
+	Breaker:     Breaker{MaxCooldown: time.Second, Hold: 6 * time.Second},
+	Idempotency: Idempotency{Mode: InjectKey, Header: "Idempotency-Key", NewKey: newUUID},
+	Limit:       Limit{Burst: 1},
+	Priority:    NormalPriority,
+}
+
+// over fills the unset fields of p from q.
+func (p Policy) over(q Policy) Policy {
+	inherit(&p.Retry.Attempts, q.Retry.Attempts)
+	inherit(&p.Retry.BaseDelay, q.Retry.BaseDelay)
+	inherit(&p.Retry.MaxDelay, q.Retry.MaxDelay)
+	inherit(&p.Retry.Multiplier, q.Retry.Multiplier)
+	inherit(&p.Retry.Jitter, q.Retry.Jitter)
+	inherit(&p.Retry.MaxRetryAfter, q.Retry.MaxRetryAfter)
+	inherit(&p.Retry.Budget, q.Retry.Budget)
+	inherit(&p.Retry.BufferBytes, q.Retry.BufferBytes)
+	inherit(&p.Retry.SpoolBytes, q.Retry.SpoolBytes)
+	inherit(&p.Retry.Resumes, q.Retry.Resumes)
+	inherit(&p.Retry.RefetchBytes, q.Retry.RefetchBytes)
+	inherit(&p.Timeout.Attempt, q.Timeout.Attempt)
+	inherit(&p.Timeout.Total, q.Timeout.Total)
+	inherit(&p.Timeout.Idle, q.Timeout.Idle)
+	inherit(&p.Breaker.Failures, q.Breaker.Failures)
+	inherit(&p.Breaker.Cooldown, q.Breaker.Cooldown)
+	inherit(&p.Breaker.MaxCooldown, q.Breaker.MaxCooldown)
+	inherit(&p.Breaker.Hold, q.Breaker.Hold)
+	inherit(&p.Idempotency.Mode, q.Idempotency.Mode)
+	inherit(&p.Idempotency.Header, q.Idempotency.Header)
+	inherit(&p.Limit.Rate, q.Limit.Rate)
+	inherit(&p.Limit.Burst, q.Limit.Burst)
+	inherit(&p.Limit.Concurrent, q.Limit.Concurrent)
+	inherit(&p.Limit.FleetRate, q.Limit.FleetRate)
+	inherit(&p.Limit.MaxWait, q.Limit.MaxWait)
+	inherit(&p.Priority, q.Priority)
+	inherit(&p.Hedge.Max, q.Hedge.Max)
+	inherit(&p.Hedge.Delay, q.Hedge.Delay)
+	if p.Retry.Statuses == nil {
+		p.Retry.Statuses = q.Retry.Statuses
+	}
+	if p.Retry.Classify == nil {
+		p.Retry.Classify = q.Retry.Classify
+	}
+	if p.Idempotency.NewKey == nil {
+		p.Idempotency.NewKey = q.Idempotency.NewKey
+	}
+	if p.Fallbacks == nil {
+		p.Fallbacks = q.Fallbacks
+	}
+	return p
+}
+
+func inherit[T comparable](field *T, from T) { *field = cmp.Or(*field, from) }
+
+// withDefaults fills what is still unset. Some defaults follow other fields.
+func (p Policy) withDefaults() Policy {
+	if p.Retry.Attempts == 1 || p.Retry.Attempts == Off {
+		p.Retry.Attempts = 1
+		inherit(&p.Retry.Resumes, Off)
+	}
+	if p.Retry.MaxRetryAfter == Off {
+		p.Retry.MaxRetryAfter = 24 * time.Hour // an absurd hint must not hang a call
+	}
+	inherit(&p.Retry.MaxDelay, max(p.Retry.BaseDelay, builtIn.Retry.MaxDelay))
+	inherit(&p.Breaker.MaxCooldown, p.Breaker.Cooldown)
+	if p.Breaker.Failures > 0 && p.Breaker.Cooldown > 0 {
+		inherit(&p.Breaker.Hold, Off)
+	}
+	p = p.over(builtIn)
+	p.Idempotency.Header = http.CanonicalHeaderKey(p.Idempotency.Header)
+	return p
+}
+
+// clone keeps later changes to the user's slices away from running calls.
+func (p Policy) clone() Policy {
+	p.Retry.Statuses = slices.Clone(p.Retry.Statuses)
+	p.Fallbacks = slices.Clone(p.Fallbacks)
+	return p
+}
+
+// A policyField is one field of a Policy, at any depth.
+type policyField struct {
+	name  string // such as "Retry.Attempts"
+	index []int
+}
+
+var policyFields = func() (all []policyField) {
+	for _, group := range reflect.VisibleFields(reflect.TypeFor[Policy]()) {
+		if group.Type.Kind() != reflect.Struct {
+			all = append(all, policyField{group.Name, group.Index})
+			continue
+		}
+		for _, f := range reflect.VisibleFields(group.Type) {
+			all = append(all, policyField{group.Name + "." + f.Name, slices.Concat(group.Index, f.Index)})
+		}
+	}
+	return all
+}()
+
+func (f policyField) of(p *Policy) reflect.Value {
+	return reflect.ValueOf(p).Elem().FieldByIndex(f.index)
+}
+func (f policyField) isSet(p *Policy) bool { return !f.of(p).IsZero() }
+
+func (f policyField) format(p *Policy) string {
+	v := f.of(p)
+	switch {
+	case v.IsZero():
+		return "unset"
+	case v.Kind() == reflect.Func:
+		return "a function"
+	case v.CanInt() && v.Int() == Off, v.CanFloat() && v.Float() == Off:
+		return "Off"
+	case constantNames[v.Type()] != nil:
+		return constantNames[v.Type()][v.Int()-1]
+	}
+	return fmt.Sprint(v)
+}
+
+var constantNames = map[reflect.Type][]string{
+	reflect.TypeFor[Jitter]():   {"FullJitter", "EqualJitter", "DecorrelatedJitter", "NoJitter"},
+	reflect.TypeFor[KeyMode]():  {"InjectKey", "CallerKey", "NoKey", "ReadOnly"},
+	reflect.TypeFor[Priority](): {"LowPriority", "NormalPriority", "HighPriority"},
 }
 
 // validate returns the first fault in p, naming the field and what it allows.
@@ -193,6 +363,7 @@ func (p Policy) validate() error {
 		positiveOrOff("Retry.BufferBytes", r.BufferBytes),
 		positiveOrOff("Retry.SpoolBytes", r.SpoolBytes),
 		positiveOrOff("Retry.Resumes", r.Resumes),
+		positiveOrOff("Retry.RefetchBytes", r.RefetchBytes),
 		positiveOrOff("Timeout.Attempt", p.Timeout.Attempt),
 		positiveOrOff("Timeout.Total", p.Timeout.Total),
 		positiveOrOff("Timeout.Idle", p.Timeout.Idle),
@@ -202,13 +373,16 @@ func (p Policy) validate() error {
 		allow(b.MaxCooldown <= 0 || b.MaxCooldown >= b.Cooldown,
 			"Breaker.MaxCooldown", b.MaxCooldown, "at least Cooldown ("+b.Cooldown.String()+"), or Off"),
 		positiveOrOff("Breaker.Hold", b.Hold),
-		allow(p.Idempotency.Mode >= 0 && p.Idempotency.Mode <= NoKey,
-			"Idempotency.Mode", p.Idempotency.Mode, "InjectKey, CallerKey or NoKey"),
+		allow(p.Idempotency.Mode >= 0 && p.Idempotency.Mode <= ReadOnly,
+			"Idempotency.Mode", p.Idempotency.Mode, "InjectKey, CallerKey, NoKey or ReadOnly"),
 		allow(p.Idempotency.Header == "" || httpx.IsToken(p.Idempotency.Header),
 			"Idempotency.Header", fmt.Sprintf("%q", p.Idempotency.Header), `a header name, such as "Idempotency-Key"`),
 		positiveOrOff("Limit.Rate", p.Limit.Rate),
 		positive("Limit.Burst", p.Limit.Burst),
 		positiveOrOff("Limit.Concurrent", p.Limit.Concurrent),
+		positiveOrOff("Limit.FleetRate", p.Limit.FleetRate),
+		positiveOrOff("Limit.MaxWait", p.Limit.MaxWait),
+		allow(p.Priority >= 0 && p.Priority <= HighPriority, "Priority", p.Priority, "LowPriority, NormalPriority or HighPriority"),
 		positiveOrOff("Hedge.Max", p.Hedge.Max),
 		positive("Hedge.Delay", p.Hedge.Delay),
 		badFallbacks,

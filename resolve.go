@@ -1,75 +1,143 @@
 package steady
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/http"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
 )
 
-// WithPolicy returns a context whose calls take the fields that p sets, ahead
-// of any earlier WithPolicy and of the [Config]. If p is invalid, those calls
-// fail with an error that says why.
+// WithPolicy returns a context whose calls take the fields that p sets, ahead of
+// any earlier WithPolicy and of all the [Config] but its Override. If p is invalid,
+// those calls fail with an error that says why.
 func WithPolicy(ctx context.Context, p Policy) context.Context {
-	o := &override{set: p.clone()}
+	own := &callLayer{layer: layer{Policy: p.clone(), section: "WithPolicy"}}
 	if err := p.validate(); err != nil {
-		o.err = fmt.Errorf("WithPolicy: %w", err)
+		own.err = fmt.Errorf("WithPolicy: %w", err)
 	}
-	if outer := overrideIn(ctx); outer != nil {
-		o.set = o.set.over(outer.set)
-		inherit(&o.err, outer.err)
+	if outer := callLayerIn(ctx); outer != nil {
+		own.Policy = own.over(outer.Policy)
+		inherit(&own.err, outer.err)
 	}
-	return context.WithValue(ctx, overrideKey{}, o)
+	return context.WithValue(ctx, callLayerKey{}, own)
 }
 
-type overrideKey struct{}
+type callLayerKey struct{}
 
-type override struct {
-	set  Policy
+type callLayer struct {
+	layer
 	err  error
-	last atomic.Pointer[[2]*callPolicy] // a policy and its result: a context that is used again costs nothing
+	last atomic.Pointer[[2]*callPolicy] // the last use of apply: a context that is used again costs nothing
 }
 
-func overrideIn(ctx context.Context) *override {
-	o, _ := ctx.Value(overrideKey{}).(*override)
-	return o
+func callLayerIn(ctx context.Context) *callLayer {
+	own, _ := ctx.Value(callLayerKey{}).(*callLayer)
+	return own
 }
 
-// apply lays the override, if there is one, over p.
-func (o *override) apply(p *callPolicy) *callPolicy {
-	if o == nil {
+// apply lays the call's own policy, if it has a valid one, over p.
+func (own *callLayer) apply(p *callPolicy) *callPolicy {
+	if own == nil || own.err != nil {
 		return p
 	}
-	last := o.last.Load()
+	last := own.last.Load()
 	if last == nil || last[0] != p {
 		l := p.layers
-		l.call = &o.set
+		l.call = &own.layer
 		last = &[2]*callPolicy{p, p.config.resolve(l)}
-		o.last.Store(last)
+		own.last.Store(last)
 	}
 	return last[1]
 }
 
-// layers are the policies that apply to a call, as the user set them. Nil sets nothing.
-type layers struct {
-	call *Policy // from WithPolicy
-	host *Policy // its entry, over Config.Default
+// PolicyFor returns the policy that a call with req would have now, with the
+// defaults filled in. A field that is still zero adapts, or sets no limit.
+func (t *Transport) PolicyFor(req *http.Request) Policy { return t.policyFor(req).clone() }
+
+func (t *Transport) policyFor(req *http.Request) *callPolicy {
+	return callLayerIn(req.Context()).apply(t.currentConfig().policyFor(httpx.OriginOf(req.URL), req))
 }
 
-// merged takes each field from the first layer that sets it, or else from the defaults.
+// A Setting is one field of the policy in force, for people to read.
+type Setting struct {
+	Field string // such as "Retry.Attempts"
+	Value string // such as "6", "200ms", "NoKey", "Off" or "unset"
+
+	// Source is "Override", "WithPolicy", "Routes", "Hosts" or "Default", or "" for
+	// the built-in default. Key is the entry of Routes or Hosts.
+	Source, Key string
+}
+
+// Explain lists every field of [Transport.PolicyFor], with where its value came from.
+func (t *Transport) Explain(req *http.Request) []Setting {
+	p, all := t.policyFor(req), make([]Setting, len(policyFields))
+	for i, f := range policyFields {
+		all[i] = Setting{Field: f.name, Value: f.format(&p.Policy)}
+		if from := p.layers.source(f); from != nil {
+			all[i].Source, all[i].Key = from.section, from.key
+		}
+	}
+	return all
+}
+
+// A layer is a policy as the user set it, and where.
+type layer struct {
+	Policy
+	section, key string
+}
+
+// layers are those that apply to a call. Nil sets nothing.
+type layers struct{ override, call, route, host, defaults *layer }
+
+func (l layers) inOrder() [5]*layer {
+	return [...]*layer{l.override, l.call, l.route, l.host, l.defaults}
+}
+
+// merged takes each field from the first layer that sets it, or else from the built-in defaults.
 func (l layers) merged() (p Policy) {
-	for _, layer := range [...]*Policy{l.call, l.host} {
-		if layer != nil {
-			p = p.over(*layer)
+	for _, next := range l.inOrder() {
+		if next != nil {
+			p = p.over(next.Policy)
 		}
 	}
 	return p.withDefaults()
+}
+
+// source is the layer that gives f its value, or nil.
+func (l layers) source(f policyField) *layer {
+	for _, next := range l.inOrder() {
+		if next != nil && f.isSet(&next.Policy) {
+			return next
+		}
+	}
+	return nil
+}
+
+// own is the Breaker and the Limit that a route's or a call's layer sets, less
+// what the Override takes out of its hands.
+func (l layers) own(of *layer) (p Policy) {
+	if of == nil {
+		return p
+	}
+	p.Breaker, p.Limit = of.Breaker, of.Limit
+	yieldTo(&p.Breaker.Failures, l.override.Breaker.Failures)
+	yieldTo(&p.Breaker.Cooldown, l.override.Breaker.Cooldown)
+	yieldTo(&p.Breaker.MaxCooldown, l.override.Breaker.MaxCooldown)
+	yieldTo(&p.Limit.Rate, l.override.Limit.Rate)
+	yieldTo(&p.Limit.Burst, l.override.Limit.Burst)
+	yieldTo(&p.Limit.Concurrent, l.override.Limit.Concurrent)
+	yieldTo(&p.Limit.FleetRate, l.override.Limit.FleetRate)
+	return p
+}
+
+func yieldTo[T number](field *T, override T) {
+	if override != 0 {
+		*field = 0
+	}
 }
 
 // A callPolicy is a policy that is ready to run. It never changes.
@@ -81,13 +149,16 @@ type callPolicy struct {
 	settings  host.Settings
 }
 
+var priorities = [...]host.Priority{LowPriority: host.Low, NormalPriority: host.Normal, HighPriority: host.High}
+
 func (c *config) resolve(l layers) *callPolicy {
 	p := &callPolicy{Policy: l.merged(), layers: l, config: c}
 	p.fallbacks, _ = parseFallbacks(p.Fallbacks) // validated
 	p.settings = host.Settings{
-		Priority:    host.Normal,
+		Priority:    priorities[p.Priority],
 		Breaker:     p.Breaker.settings(),
-		Limits:      l.limits(p.Limit),
+		Limits:      l.limits(),
+		MaxWait:     max(p.Limit.MaxWait, 0),
 		Learn:       p.Limit.Rate != Off,
 		MaxAttempts: p.Retry.Attempts,
 		MaxPause:    p.Retry.MaxRetryAfter,
@@ -95,36 +166,43 @@ func (c *config) resolve(l layers) *callPolicy {
 		Stale:       &c.stale,
 	}
 	p.settings.BreakerScope = l.breakerScope(p.settings.Breaker)
+	if l.route != nil {
+		p.settings.Route = l.route.key
+	}
 	return p
 }
 
-// limits lists the limits that a call counts against, narrowest first. inForce
-// is the merged Limit.
-func (l layers) limits(inForce Limit) []host.Limit {
-	all := []host.Limit{{Bounds: layers{host: l.host}.merged().Limit.bounds()}}
+// limits lists the limits that a call counts against, narrowest first.
+func (l layers) limits() []host.Limit {
+	atRoute := l
+	atRoute.call = nil
+	atHost := atRoute
+	atHost.route = nil
+	all := []host.Limit{{Bounds: atHost.merged().Limit.bounds()}}
+	if l.route != nil {
+		own := l.own(l.route).Limit.part(atRoute.merged().Limit)
+		all = slices.Insert(all, 0, host.Limit{Scope: host.LimitScope{Route: l.route.key}, Bounds: own.bounds()})
+	}
 	if l.call != nil {
-		// A call's own limit replaces a stricter one: that is how WithPolicy lifts a limit.
-		own := l.call.Limit.part(inForce)
+		own := l.own(l.call).Limit.part(l.merged().Limit)
 		for i := range all {
 			all[i].Bounds = own.lift(all[i].Bounds)
 		}
 		all = slices.Insert(all, 0, host.Limit{Scope: host.LimitScope{Call: own.bounds()}, Bounds: own.bounds()})
 	}
-	return slices.DeleteFunc(all, func(limit host.Limit) bool { return limit.Rate == 0 && limit.Concurrent == 0 })
+	return slices.DeleteFunc(all, func(b host.Limit) bool { return b.Rate == 0 && b.Concurrent == 0 && b.FleetRate == 0 })
 }
 
-// part returns the fields of inForce that l has a say in. Rate and Burst go together.
-func (l Limit) part(inForce Limit) (part Limit) {
-	if l.Rate != 0 || l.Burst != 0 {
-		part.Rate, part.Burst = inForce.Rate, inForce.Burst
+// part completes a layer's own limit from the one in force: Rate and Burst go together.
+func (l Limit) part(inForce Limit) Limit {
+	if l.Burst != 0 {
+		l.Rate = inForce.Rate
 	}
-	if l.Concurrent != 0 {
-		part.Concurrent = inForce.Concurrent
-	}
-	return part
+	l.Burst = inForce.Burst
+	return l
 }
 
-// lift removes from b whatever l is looser in.
+// lift removes from b whatever l is looser in. That is how WithPolicy raises a limit.
 func (l Limit) lift(b host.Bounds) host.Bounds {
 	if l.Rate == Off || l.Rate > b.Rate || l.Rate == b.Rate && l.Burst > b.Burst {
 		b.Rate = 0
@@ -132,95 +210,12 @@ func (l Limit) lift(b host.Bounds) host.Bounds {
 	if l.Concurrent == Off || l.Concurrent > b.Concurrent {
 		b.Concurrent = 0
 	}
+	if l.FleetRate == Off || l.FleetRate > b.FleetRate {
+		b.FleetRate = 0
+	}
 	return b
 }
 
 func (l Limit) bounds() host.Bounds {
-	return host.Bounds{Rate: max(l.Rate, 0), Burst: l.Burst, Concurrent: max(l.Concurrent, 0)}
-}
-
-var builtIn = Policy{
-	Retry: Retry{
-		Attempts:      6,
-		BaseDelay:     200 * time.Millisecond,
-		MaxDelay:      10 * time.Second,
-		Multiplier:    2,
-		Jitter:        FullJitter,
-		MaxRetryAfter: time.Minute,
-		Budget:        0.3,
-		BufferBytes:   4 << 20,
-		Resumes:       5,
-	},
-	Breaker:     Breaker{MaxCooldown: time.Second, Hold: 6 * time.Second},
-	Idempotency: Idempotency{Mode: InjectKey, Header: "Idempotency-Key", NewKey: newUUID},
-	Limit:       Limit{Burst: 1},
-}
-
-// over fills the unset fields of p from q.
-func (p Policy) over(q Policy) Policy {
-	inherit(&p.Retry.Attempts, q.Retry.Attempts)
-	inherit(&p.Retry.BaseDelay, q.Retry.BaseDelay)
-	inherit(&p.Retry.MaxDelay, q.Retry.MaxDelay)
-	inherit(&p.Retry.Multiplier, q.Retry.Multiplier)
-	inherit(&p.Retry.Jitter, q.Retry.Jitter)
-	inherit(&p.Retry.MaxRetryAfter, q.Retry.MaxRetryAfter)
-	inherit(&p.Retry.Budget, q.Retry.Budget)
-	inherit(&p.Retry.BufferBytes, q.Retry.BufferBytes)
-	inherit(&p.Retry.SpoolBytes, q.Retry.SpoolBytes)
-	inherit(&p.Retry.Resumes, q.Retry.Resumes)
-	inherit(&p.Timeout.Attempt, q.Timeout.Attempt)
-	inherit(&p.Timeout.Total, q.Timeout.Total)
-	inherit(&p.Timeout.Idle, q.Timeout.Idle)
-	inherit(&p.Breaker.Failures, q.Breaker.Failures)
-	inherit(&p.Breaker.Cooldown, q.Breaker.Cooldown)
-	inherit(&p.Breaker.MaxCooldown, q.Breaker.MaxCooldown)
-	inherit(&p.Breaker.Hold, q.Breaker.Hold)
-	inherit(&p.Idempotency.Mode, q.Idempotency.Mode)
-	inherit(&p.Idempotency.Header, q.Idempotency.Header)
-	inherit(&p.Limit.Rate, q.Limit.Rate)
-	inherit(&p.Limit.Burst, q.Limit.Burst)
-	inherit(&p.Limit.Concurrent, q.Limit.Concurrent)
-	inherit(&p.Hedge.Max, q.Hedge.Max)
-	inherit(&p.Hedge.Delay, q.Hedge.Delay)
-	if p.Retry.Statuses == nil {
-		p.Retry.Statuses = q.Retry.Statuses
-	}
-	if p.Retry.Classify == nil {
-		p.Retry.Classify = q.Retry.Classify
-	}
-	if p.Idempotency.NewKey == nil {
-		p.Idempotency.NewKey = q.Idempotency.NewKey
-	}
-	if p.Fallbacks == nil {
-		p.Fallbacks = q.Fallbacks
-	}
-	return p
-}
-
-func inherit[T comparable](field *T, from T) { *field = cmp.Or(*field, from) }
-
-// withDefaults fills what is still unset. Some defaults follow other fields.
-func (p Policy) withDefaults() Policy {
-	if p.Retry.Attempts == 1 || p.Retry.Attempts == Off {
-		p.Retry.Attempts = 1
-		inherit(&p.Retry.Resumes, Off)
-	}
-	if p.Retry.MaxRetryAfter == Off {
-		p.Retry.MaxRetryAfter = 24 * time.Hour // an absurd hint must not hang a call
-	}
-	inherit(&p.Retry.MaxDelay, max(p.Retry.BaseDelay, builtIn.Retry.MaxDelay))
-	inherit(&p.Breaker.MaxCooldown, p.Breaker.Cooldown)
-	if p.Breaker.Failures > 0 && p.Breaker.Cooldown > 0 {
-		inherit(&p.Breaker.Hold, Off)
-	}
-	p = p.over(builtIn)
-	p.Idempotency.Header = http.CanonicalHeaderKey(p.Idempotency.Header)
-	return p
-}
-
-// clone keeps later changes to the user's slices away from running calls.
-func (p Policy) clone() Policy {
-	p.Retry.Statuses = slices.Clone(p.Retry.Statuses)
-	p.Fallbacks = slices.Clone(p.Fallbacks)
-	return p
+	return host.Bounds{Rate: max(l.Rate, 0), FleetRate: max(l.FleetRate, 0), Burst: l.Burst, Concurrent: max(l.Concurrent, 0)}
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/steady/steady/internal/hint"
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
 	"github.com/steady/steady/internal/pool"
@@ -29,6 +30,9 @@ func (c *call) decide(o *outcome) (time.Duration, Reason) {
 		return 0, o.stop
 	case c.admission.Attempts >= r.Attempts:
 		return 0, ReasonAttempts
+	case o.unauthorized && c.body.Replayable(): // BeforeAttempt may have new credentials at once
+		c.reauthorized = true
+		return 0, ""
 	case !c.resuming && retriedAbove(c.req) || resentAbove(c.req.Context()):
 		return 0, ReasonDelegated
 	case o.mayHaveRun() && !c.repeatable():
@@ -55,8 +59,11 @@ func (c *call) decide(o *outcome) (time.Duration, Reason) {
 // misleads reports whether an earlier response would hide an error that the caller
 // can mend, or say that a request did not run when o may have run it.
 func (c *call) misleads(o *outcome) bool {
-	return o.err != nil && c.resp != nil &&
-		(o.stop != "" && !o.lost || notRun(c.resp.StatusCode) && o.mayHaveRun() && !httpx.Safe(c.req.Method))
+	if o.err == nil || c.resp == nil {
+		return false
+	}
+	refused := notRun(c.resp.StatusCode) || c.resp.StatusCode == http.StatusUnauthorized
+	return o.stop != "" && !o.lost || refused && o.mayHaveRun() && !httpx.Safe(c.req.Method)
 }
 
 // failOver returns the wait before the next attempt, and says whether that is for
@@ -114,7 +121,8 @@ func (b *backoff) next(r *Retry) time.Duration {
 // Next judges attempt n, counted from 1, for a caller that schedules its own
 // attempts, such as a queue. It says whether the response or error is worth
 // another, and the wait before it: the backoff plus the server's hint, however
-// long. A 409 after the first attempt is taken for "still in progress".
+// long. A 409 after the first attempt is taken for "still in progress". A
+// server that forbids a retry only because it is overloaded is tried again.
 //
 // Unset fields take the built-in defaults. Attempts, MaxRetryAfter and the
 // safety of sending again are left to the caller, who must still close resp.Body.
@@ -125,7 +133,10 @@ func (r Retry) Next(n int, resp *http.Response, err error) (wait time.Duration, 
 	r = Policy{Retry: r}.withDefaults().Retry
 	o := outcome{resp: resp, err: err}
 	o.classify(&r, n > 1)
-	o.overrule(&r)
+	if o.stop == ReasonServer && hint.Overloaded(resp.Header) {
+		o.stop = ""
+	}
+	o.overrule(&r, nil)
 	if o.stop != "" {
 		return 0, false
 	}

@@ -31,10 +31,40 @@ type Transport struct {
 	// Observe gets each [Event], on the goroutine of the call and under no lock.
 	Observe func(context.Context, Event)
 
+	// BeforeAttempt may change the headers and the URL's query of each attempt, to
+	// sign or authorise it. It gets its own copy, after every wait, with the key and
+	// the origin set, also for hedges and resumed downloads. It must not read Body,
+	// but may use GetBody. The copy's context ends when the attempt would.
+	//
+	// An error ends the call, and is not the host's fault. With BeforeAttempt set, a
+	// 401 is tried once more, whatever the method and the key mode, if
+	// [Retry.Attempts] allows.
+	//
+	// It also runs after a redirect to another host: check the URL before you add a credential.
+	BeforeAttempt func(*http.Request, Attempt) error
+
+	// Limiter shares [Limit.FleetRate] among processes. If nil, FleetRate has no effect.
+	Limiter Limiter
+
+	fleet   host.FleetHealth
 	config  atomic.Pointer[config]
 	hosts   host.Table
 	ownOnce sync.Once
 	own     *http.Transport
+}
+
+// A Limiter keeps token buckets that several processes share. Package redislimit
+// has one. A key names an origin, and holds no credential.
+//
+// Each method must return when ctx ends, which is after 250 ms. After an error,
+// calls go on under learned pacing, and the Limiter is asked again each second.
+type Limiter interface {
+	// Reserve takes n tokens from the bucket for key, which holds burst and refills
+	// at rate a second. It returns the wait until they may be used.
+	Reserve(ctx context.Context, key string, rate float64, burst, n int) (wait time.Duration, err error)
+
+	// Pause makes later reservations for key wait until d from now, at least.
+	Pause(ctx context.Context, key string, d time.Duration) error
 }
 
 // NewClient returns a client on a new [Transport] with the default policy.
@@ -75,14 +105,16 @@ type call struct {
 	permit    host.Permit
 
 	// What has happened so far.
-	sent       int // requests, hedges too
-	maybeSent  bool
-	mayHaveRun bool
-	backoff    backoff
-	resp       *http.Response // the last, until it is the caller's
-	err        error          // of the last attempt
-	retryAt    time.Time
-	stopped    Reason
+	sent         int // requests, hedges too
+	maybeSent    bool
+	mayHaveRun   bool
+	reauthorized bool // a 401 has had its second try
+	lastStatus   int
+	backoff      backoff
+	resp         *http.Response // the last, until it is the caller's
+	err          error          // of the last attempt
+	retryAt      time.Time
+	stopped      Reason
 }
 
 // prepare finds the call's host, policy and key, and takes over the request body.
@@ -90,9 +122,9 @@ func (c *call) prepare() error {
 	if c.req.URL == nil {
 		return errors.New("the request has no URL")
 	}
-	config, override := c.t.currentConfig(), overrideIn(c.req.Context())
-	if override != nil && override.err != nil {
-		return override.err
+	config, own := c.t.currentConfig(), callLayerIn(c.req.Context())
+	if own != nil && own.err != nil {
+		return own.err
 	}
 	key := host.Key{Scheme: c.req.URL.Scheme, Host: c.req.URL.Host}
 	if config.partition != nil {
@@ -100,7 +132,7 @@ func (c *call) prepare() error {
 	}
 	c.home = c.t.hosts.Get(key, c.req)
 	configured := config.policyFor(c.home.Origin, c.req)
-	c.policy = override.apply(configured)
+	c.policy = own.apply(configured)
 	c.begin(host.Target{Host: c.home, Settings: &c.policy.settings})
 
 	// A context follows a redirect, but its fallbacks are not another origin's.
@@ -122,6 +154,7 @@ func (c *call) prepare() error {
 // begin aims the call at its first target, and starts Timeout.Total.
 func (c *call) begin(to host.Target) {
 	c.admission.Target, c.admission.Caller.Request = to, c.req
+	c.admission.Fleet = host.Fleet{Limiter: c.t.Limiter, Health: &c.t.fleet}
 	if total := c.policy.Timeout.Total; total > 0 {
 		c.admission.Caller.Total = time.Now().Add(total)
 	}
@@ -155,17 +188,18 @@ func (c *call) finish(why Reason) (*http.Response, error) {
 	if why == ReasonCanceled {
 		c.dropResponse()
 	}
+	c.tellTier(why)
 	resp := c.resp
 	if resp == nil {
 		c.body.Abandon()
-		return nil, c.fail(why)
+		err := c.fail(why)
+		c.emitEnd(0)
+		return nil, err
 	}
 	if (resp.StatusCode >= 400 || why != answered) && c.final(why) {
 		markFinal(resp, c.req)
 	}
-	if why != answered {
-		c.emit(Event{Kind: EventStop, Status: resp.StatusCode, Err: c.err, Reason: why})
-	}
+	c.emitEnd(resp.StatusCode)
 	c.resp = nil
 	return resp, nil
 }

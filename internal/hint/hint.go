@@ -168,6 +168,14 @@ func ServerVerdict(h http.Header) Verdict {
 	return None
 }
 
+// ExhaustedHeader is how steady.Handler says that the server's own calls have
+// used up their retries.
+const ExhaustedHeader = "X-Retries-Exhausted"
+
+// Overloaded reports whether h's Stop is only about the present, so that a much
+// later attempt may succeed.
+func Overloaded(h http.Header) bool { return len(h["X-Envoy-Overloaded"])+len(h[ExhaustedHeader]) > 0 }
+
 // SecondaryLimitWait is the least that GitHub's documentation asks for.
 const SecondaryLimitWait = time.Minute
 
@@ -178,14 +186,6 @@ func SecondaryLimit(resp *http.Response) bool {
 		httpx.First(resp.Header, "X-Ratelimit-Remaining") == "" {
 		return false
 	}
-	kept := httpx.Keep(resp)
-	if kept == nil {
-		return false
-	}
-	select {
-	case <-kept.Done():
-	case <-time.After(httpx.DrainWait):
-	}
-	body, whole := kept.Whole()
+	body, whole := httpx.Peek(resp)
 	return whole && (bytes.Contains(body, []byte(`secondary-rate-limits"`)) || bytes.Contains(body, []byte(`#abuse-rate-limits"`)))
 }

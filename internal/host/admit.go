@@ -8,6 +8,14 @@ import (
 	"github.com/steady/steady/internal/timeutil"
 )
 
+// A circuit is a breaker, and the calls that wait for its verdict.
+type circuit struct {
+	breaker.Breaker
+	held queue
+}
+
+func (c *circuit) busy() bool { return c.held.len() > 0 }
+
 // A Mode says what Admit may wait for.
 type Mode int
 
@@ -63,6 +71,7 @@ func (c *Call) Admit(mode Mode, p *Permit) Denial {
 	}
 	*p, c.stopped = Permit{circuit: c.circuit()}, Admitted
 	denied := c.pass(mode, p)
+	c.noteTrouble(p.circuit)
 	if denied.Reason == Admitted {
 		p.At = c.now
 		return denied
@@ -90,10 +99,14 @@ func (c *Call) pass(mode Mode, p *Permit) Denial {
 		if !c.passLearned(p) {
 			return Denial{Reason: Paced}
 		}
-		if denied := c.passLimits(p); denied.Reason != Admitted || c.valid(p) {
+		denied := c.passLimits(p)
+		if denied.Reason == Admitted {
+			denied = c.passFleet(p)
+		}
+		if denied.Reason != Admitted || c.valid(p) {
 			return denied
 		}
-		// The breaker moved while the call waited, so it has to ask again.
+		p.Slot.release() // the breaker moved while the call waited, so it has to ask again
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/httpx"
 	"github.com/steady/steady/internal/secret"
 )
@@ -21,8 +20,10 @@ type Target struct {
 type Call struct {
 	Target   // where the next attempt goes; it may change between attempts
 	Caller   httpx.Caller
+	Fleet    Fleet
 	Attempts int    // made so far, hedges aside
 	Report   Report // the call empties it as it tells its observers
+	Troubled bool   // the host was down, paused or paced at the last Admit or Done
 
 	start    time.Time
 	at       *Host   // where it is counted as in flight
@@ -33,14 +34,6 @@ type Call struct {
 	sequence uint64 // see age
 	quota    uint64 // see quotaKey
 	refused  bool   // an attempt has met a rate limit
-}
-
-// A Report is what happened under a host's lock, to be told once it is released.
-type Report struct {
-	Pending bool
-	Waits   [OverLimit + 1]time.Duration // by Reason
-	Moved   bool                         // the breaker, to State
-	State   breaker.State
 }
 
 // lock takes the host's lock, reads the clock, and counts the call as in flight there.
@@ -73,30 +66,24 @@ func (c *Call) leave() {
 	c.at.calls--
 }
 
-// End counts the call as over, and returns the time from its first step here to its last.
-func (c *Call) End() time.Duration {
+// Took is the time from the call's first step at a host to its last.
+func (c *Call) Took() time.Duration { return c.now.Sub(c.start) }
+
+// End counts the call as over.
+func (c *Call) End() {
 	if c.at == nil {
-		return 0
+		return
 	}
-	took := c.now.Sub(c.start)
 	c.at.mu.Lock()
 	defer c.at.mu.Unlock()
 	c.leave()
 	c.counts.Calls++
-	c.counts.Took += took
-	return took
+	c.counts.Took += c.Took()
 }
 
 // circuit is the breaker that applies to the call.
 func (c *Call) circuit() *circuit {
 	return c.Host.circuits.get(c.Settings.BreakerScope, (*circuit).busy)
-}
-
-// noteMove reports the breaker's state, if it has changed from was.
-func (c *Call) noteMove(b *circuit, was breaker.State) {
-	if state := b.State(); state != was {
-		c.Report.Pending, c.Report.Moved, c.Report.State = true, true, state
-	}
 }
 
 var sequence atomic.Uint64

@@ -13,9 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/httpx"
-	"github.com/steady/steady/internal/pacer"
 )
 
 // A Host is the state of one origin and partition.
@@ -30,22 +28,13 @@ type Host struct {
 	counts   scoped[string, Counts]
 	circuits scoped[BreakerScope, circuit]
 	limiters scoped[LimitScope, limiter]
-	budget   budget
+	shares   scoped[LimitScope, share]
 	hedger   *hedger
 	parked   map[chan struct{}]struct{} // wakes each waiting call
 
-	pacer  pacer.Pacer
-	pauses pacer.Pauses
-	paced  map[*pacer.Route]*queue // only while calls wait
+	learned
+	wasPaused, wasPaced bool // as last reported
 }
-
-// A circuit is a breaker, and the calls that wait for its verdict.
-type circuit struct {
-	breaker.Breaker
-	held queue
-}
-
-func (c *circuit) busy() bool { return c.held.len() > 0 }
 
 // maxScopes bounds each kind of state that routes and calls have of their own.
 const maxScopes = 4096

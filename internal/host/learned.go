@@ -7,6 +7,17 @@ import (
 	"github.com/steady/steady/internal/timeutil"
 )
 
+// learned is what a host's answers have taught.
+type learned struct {
+	budget budget
+	pacer  pacer.Pacer
+	pauses pacer.Pauses
+	paced  map[*pacer.Route]*queue // only while calls wait
+}
+
+// pace is the requests a second on all paced routes. It changes nothing.
+func (h *Host) pace(now time.Time) float64 { return h.pacer.Total(now) }
+
 const maxPaceWait = time.Minute
 
 // passLearned waits for what the server has shown of its limits: a spent quota,
@@ -76,3 +87,13 @@ func (c *Call) slowed() bool {
 
 // throttles reports whether anything is remembered of the server's limits.
 func (h *Host) throttles() bool { return h.pauses.Any() || h.pacer.Watching() }
+
+// slowdowns reports whether any route is paused or paced now. Each change is
+// logged, so it should not flap.
+func (h *Host) slowdowns(now time.Time) (paused, paced bool) {
+	if !h.throttles() {
+		return false, false
+	}
+	h.pauses.Sweep(now)
+	return h.pauses.Any(), h.pacer.Total(now) > 0
+}

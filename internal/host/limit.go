@@ -141,10 +141,11 @@ func (c *Call) nextToken(behind bool) (at time.Time) {
 }
 
 // takeSpareLimits takes from the limits only if all have room, and no call waits.
+// A fleet's limit has none to spare.
 func (c *Call) takeSpareLimits(p *Permit) bool {
 	for i := range c.Settings.Limits {
 		l, bounds := c.limiter(i)
-		if ready, _ := l.ready(c.now, bounds); !ready || l.queue.len() > 0 {
+		if ready, _ := l.ready(c.now, bounds); !ready || l.queue.len() > 0 || bounds.FleetRate > 0 {
 			return false
 		}
 	}
@@ -179,6 +180,14 @@ func (s *Slot) Release() {
 	}
 	s.host.mu.Lock()
 	defer s.host.mu.Unlock()
+	s.release()
+}
+
+// release is Release under the host's lock.
+func (s *Slot) release() {
+	if s == nil {
+		return
+	}
 	for i, l := range s.limiters {
 		if l != nil {
 			l.inFlight--

@@ -13,6 +13,7 @@ type Result struct {
 	Status  int           // 0 if there was no response
 	Took    time.Duration // until the response headers
 	Final   bool          // no retry will follow
+	Hint    time.Duration // the wait that the server asked for
 	Pause   time.Duration // until the quota that it spent resets
 }
 
@@ -48,7 +49,13 @@ func (c *Call) Done(p *Permit, r Result) {
 	if r.Pause > 0 && r.Pause <= s.MaxPause && s.Learn {
 		h.pauses.Add(c.quotaKey(), c.now.Add(r.Pause))
 	}
+	b := p.circuit
 	c.tellBreaker(p, r.Outcome, route)
+	c.noteTrouble(b)
+	if r.Outcome == breaker.Throttled {
+		r.Pause = max(r.Pause, r.Hint)
+	}
+	c.sharePause(r.Pause)
 }
 
 func (c *Call) throttled() {
@@ -78,13 +85,13 @@ func (c *Call) Return(p *Permit) {
 	if p.circuit == nil {
 		return
 	}
-	p.Slot.Release()
 	c.lock()
 	defer c.unlock()
 	c.giveBack(p)
 }
 
 func (c *Call) giveBack(p *Permit) {
+	p.Slot.release()
 	if p.Probe() { // another call must probe in its place
 		c.tellBreaker(p, breaker.Unknown, 0)
 	}

@@ -46,7 +46,7 @@ type BreakerScope struct {
 // MaxLimits is how many limits may apply at once: a call's, a route's and a host's.
 const MaxLimits = 3
 
-// A Limit is one that the user set. A zero Rate or Concurrent is none.
+// A Limit is one that the user set. A zero figure is none.
 type Limit struct {
 	Scope LimitScope
 	Bounds
@@ -54,9 +54,9 @@ type Limit struct {
 
 // Bounds are the figures of a [Limit].
 type Bounds struct {
-	Rate       float64
-	Burst      int
-	Concurrent int
+	Rate, FleetRate float64
+	Burst           int
+	Concurrent      int
 }
 
 // A LimitScope says whose requests a limit counts. The zero value is the host's.

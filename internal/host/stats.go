@@ -43,7 +43,7 @@ func (h *Host) appendStats(all []Stats, now time.Time) []Stats {
 	for route, counts := range h.counts.all {
 		s := Stats{Counts: *counts, Host: h, Route: route, Breaker: h.circuits.own.State(), Budget: max(0, h.budget.balance(now))}
 		if route == "" {
-			s.Pace = h.pacer.Total(now)
+			s.Pace = h.pace(now)
 		} else if b := h.circuits.others[BreakerScope{Route: route}]; b != nil {
 			s.Breaker = b.State()
 		}

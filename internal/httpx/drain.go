@@ -66,6 +66,20 @@ func (k *KeptBody) Whole() ([]byte, bool) {
 	return k.head.Bytes(), k.err == io.EOF //nolint:errorlint // a Reader never wraps EOF
 }
 
+// Peek returns resp's body if it is short and comes within [DrainWait]. Either
+// way, a later reader gets all of it.
+func Peek(resp *http.Response) (body []byte, whole bool) {
+	kept := Keep(resp)
+	if kept == nil {
+		return nil, true
+	}
+	select {
+	case <-kept.done:
+	case <-time.After(DrainWait):
+	}
+	return kept.Whole()
+}
+
 // Drained reports whether resp can outlive its connection.
 func Drained(resp *http.Response) bool {
 	if k, ok := resp.Body.(*KeptBody); ok {

@@ -32,6 +32,14 @@ func ParseHost(s string) (Host, error) {
 	return Host{name, port, wildcard}, nil
 }
 
+// Example is an origin that h matches, and no more specific pattern does.
+func (h Host) Example() httpx.Origin {
+	if h.Wildcard {
+		return httpx.Origin{Name: "*." + h.Name, Port: h.Port}
+	}
+	return httpx.Origin{Name: h.Name, Port: h.Port}
+}
+
 // Hosts maps patterns to values. The zero value is empty.
 type Hosts[T any] struct {
 	entries map[Host]T
