@@ -9,6 +9,7 @@ const sec = time.Second
 
 var (
 	unavailable = reply{status: http.StatusServiceUnavailable}
+	serverError = reply{status: http.StatusInternalServerError}
 	tooMany     = reply{status: http.StatusTooManyRequests, retryAfter: "1"}
 
 	tooManyNoHint = reply{status: http.StatusTooManyRequests}
@@ -36,34 +37,14 @@ func down(from, to time.Duration, hits *int) *server {
 }
 
 // limited gives the refusal to what is not admitted, and counts it.
-func limited(admit func(time.Duration) bool, refusal reply, refused *int) *server {
+func limited(limit limiter, refusal reply, refused *int) *server {
 	return newServer(func(a attempt) reply {
-		if admit(a.at) {
+		if limit.admits(a.at) {
 			return reply{}
 		}
 		*refused++
 		return refusal
 	})
-}
-
-func tokenBucket(rate float64) func(time.Duration) bool {
-	tokens, last := rate, time.Duration(0)
-	return func(at time.Duration) bool {
-		tokens, last = min(rate, tokens+(at-last).Seconds()*rate), at
-		if tokens < 1 {
-			return false
-		}
-		tokens--
-		return true
-	}
-}
-
-func fixedWindow(rate float64) func(time.Duration) bool {
-	used := map[time.Duration]float64{}
-	return func(at time.Duration) bool {
-		used[at/sec]++
-		return used[at/sec] <= rate
-	}
 }
 
 const capacity = 250.0 // requests a second, of a healthy fifo
@@ -76,4 +57,14 @@ func (q *fifo) serve(a attempt, rate float64) reply {
 	q.free = max(q.free, a.at) + time.Duration(float64(sec)/rate)
 	q.worst = max(q.worst, q.free-a.at)
 	return reply{after: q.free - a.at}
+}
+
+// degrading serves at the healthy rate, but for work that starts in [from, to).
+func (q *fifo) degrading(healthy, degraded float64, from, to time.Duration) handler {
+	return func(a attempt) reply {
+		if start := max(q.free, a.at); start >= from && start < to {
+			return q.serve(a, degraded)
+		}
+		return q.serve(a, healthy)
+	}
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-func TestFlaky(t *testing.T) {
+func TestFaultFlaky(t *testing.T) {
 	simulate(t, "flaky", both, func(c *cell) {
 		for _, load := range []struct {
 			rate float64
@@ -28,7 +28,7 @@ func TestFlaky(t *testing.T) {
 	})
 }
 
-func TestBlip(t *testing.T) {
+func TestFaultBlip(t *testing.T) {
 	simulate(t, "blip", both, func(c *cell) {
 		srv := down(10*sec, 11*sec, new(int))
 		cs := openLoop(200, 30*sec, get(c.client(srv)))
@@ -39,7 +39,7 @@ func TestBlip(t *testing.T) {
 	})
 }
 
-func TestOutage(t *testing.T) {
+func TestFaultOutage(t *testing.T) {
 	simulate(t, "outage", both, func(c *cell) {
 		// 60 s is a multiple of the usual open periods, so a breaker can probe
 		// just after recovery by luck. The second length breaks that.
@@ -59,7 +59,7 @@ func outage(c *cell, length time.Duration) {
 	c.Put(p+"failed_after", float64(cs.started(to, time.Hour).failed()))
 }
 
-func TestOverload(t *testing.T) {
+func TestFaultOverload(t *testing.T) {
 	settings := []setting{
 		defaults.withTimeout("defaults", sec),
 		tuned.withTimeout("tuned", sec),
@@ -72,12 +72,7 @@ func TestOverload(t *testing.T) {
 func overload(c *cell, prefix string, clients int) {
 	const from, to = 10 * sec, 20 * sec
 	var q fifo
-	srv := newServer(func(a attempt) reply {
-		if start := max(q.free, a.at); start >= from && start < to {
-			return q.serve(a, 0.3*capacity)
-		}
-		return q.serve(a, capacity)
-	})
+	srv := newServer(q.degrading(capacity, 0.3*capacity, from, to))
 	cs := openLoop(0.8*capacity, 140*sec, c.fleet(srv, clients))
 	c.Put(prefix+"goodput_pct", cs.okPct())
 	c.Put(prefix+"recover_s", cs.recovery(to))
@@ -85,11 +80,11 @@ func overload(c *cell, prefix string, clients int) {
 	c.Put(prefix+"peak_queue_s", q.worst.Seconds())
 }
 
-func TestRateLimit(t *testing.T) {
+func TestFaultRateLimit(t *testing.T) {
 	simulate(t, "ratelimit", both, func(c *cell) {
 		for _, lim := range []struct {
 			name string
-			new  func(float64) func(time.Duration) bool
+			new  func(float64) limiter
 		}{{"bucket", tokenBucket}, {"window", fixedWindow}} {
 			// With redo all jobs get done, so the times can be compared.
 			for _, mode := range []string{"once", "redo"} {
@@ -100,7 +95,7 @@ func TestRateLimit(t *testing.T) {
 }
 
 // rateLimit runs a batch against a limit of rate requests a second.
-func rateLimit(c *cell, prefix string, limit func(float64) func(time.Duration) bool, rate float64, b batch) {
+func rateLimit(c *cell, prefix string, limit func(float64) limiter, rate float64, b batch) {
 	refused := 0
 	done, failed, span := b.run(get(c.client(limited(limit(rate), tooMany, &refused))))
 	c.Put(prefix+"failed", float64(failed))
@@ -109,25 +104,25 @@ func rateLimit(c *cell, prefix string, limit func(float64) func(time.Duration) b
 }
 
 // A few workers meet a limit that gives no hint.
-func TestSmallPool(t *testing.T) {
+func TestFaultSmallPool(t *testing.T) {
 	simulate(t, "smallpool", []setting{defaults}, func(c *cell) {
 		for _, k := range []struct {
 			name  string
-			admit func(time.Duration) bool
+			limit limiter
 			batch
 		}{
 			{"4-bucket-2/", tokenBucket(2), batch{workers: 4, jobs: 300}},
 			{"16-window-25/", fixedWindow(25), batch{workers: 16, jobs: 1500}},
 		} {
 			refused := 0
-			done, failed, _ := k.run(get(c.client(limited(k.admit, tooManyNoHint, &refused))))
+			done, failed, _ := k.run(get(c.client(limited(k.limit, tooManyNoHint, &refused))))
 			c.Put(k.name+"failed", float64(failed))
 			c.Put(k.name+"429_per_ok", ratio(refused, done))
 		}
 	})
 }
 
-func TestTail(t *testing.T) {
+func TestFaultTail(t *testing.T) {
 	fixed, auto := tuned, tuned
 	fixed.name, fixed.Hedge, fixed.HedgeDelay = "hedge-50ms", true, 50*time.Millisecond
 	auto.name, auto.Hedge = "hedge-auto", true
@@ -142,7 +137,7 @@ func TestTail(t *testing.T) {
 	})
 }
 
-func TestBadRoute(t *testing.T) {
+func TestFaultBadRoute(t *testing.T) {
 	simulate(t, "badroute", both, func(c *cell) {
 		for _, k := range []struct {
 			name        string
@@ -171,7 +166,7 @@ func TestBadRoute(t *testing.T) {
 					return reply{err: errRefused, after: time.Millisecond}
 				case a.req.URL.Path == "/bad":
 					hits++
-					return reply{status: http.StatusInternalServerError}
+					return serverError
 				}
 				return reply{}
 			})
@@ -191,7 +186,7 @@ func TestBadRoute(t *testing.T) {
 	})
 }
 
-func TestLostResponse(t *testing.T) {
+func TestFaultLostResponse(t *testing.T) {
 	simulate(t, "lostresponse", both, func(c *cell) {
 		for _, keyed := range []string{"nokey", "callerkey"} {
 			for _, name := range []string{"A", "B"} {

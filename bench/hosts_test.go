@@ -15,7 +15,7 @@ func needSteady(t *testing.T) {
 	}
 }
 
-func TestHosts(t *testing.T) {
+func TestCostHosts(t *testing.T) {
 	needSteady(t)
 	to := func(hosts int) []*http.Request {
 		reqs := make([]*http.Request, hosts)

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"math"
@@ -51,21 +52,40 @@ type call struct {
 // calls are in order of arrival; the index is the call's id.
 type calls []call
 
-// openLoop starts rate*d calls as a Poisson process, whatever becomes of
-// earlier ones, and waits for them all.
-func openLoop(rate float64, d time.Duration, do caller) calls {
-	return openLoopWithin(callDeadline, rate, d, do)
+// anyOf gives each call to one of the callers, at random.
+func anyOf(callers []caller) caller {
+	return func(ctx context.Context, id int) bool {
+		return callers[int(draw(drawClient, id, 0)*float64(len(callers)))](ctx, id)
+	}
 }
 
-func openLoopWithin(deadline time.Duration, rate float64, d time.Duration, do caller) calls {
-	rng := rand.New(rand.NewPCG(seed, 0))
-	cs := make(calls, int(rate*d.Seconds()))
+// arrivals are rate*length calls that start as a Poisson process, whatever
+// becomes of earlier ones.
+type arrivals struct {
+	rate             float64
+	length, deadline time.Duration
+	rateAt           func(time.Duration) float64 // if the rate varies
+	stream           uint64                      // of random numbers
+}
+
+func openLoop(rate float64, length time.Duration, do caller) calls {
+	return arrivals{rate: rate, length: length, deadline: callDeadline}.run(do)
+}
+
+// run returns when every call has ended.
+func (a arrivals) run(do caller) calls {
+	rng := rand.New(rand.NewPCG(seed, a.stream))
+	cs := make(calls, int(a.rate*a.length.Seconds()))
 	start := time.Now()
 	var wg sync.WaitGroup
 	for id := range cs {
-		time.Sleep(time.Duration(rng.ExpFloat64() / rate * float64(time.Second)))
+		rate := a.rate
+		if a.rateAt != nil {
+			rate = a.rateAt(time.Since(start))
+		}
+		time.Sleep(seconds(rng.ExpFloat64() / rate))
 		wg.Go(func() {
-			ctx, cancel := context.WithTimeout(context.Background(), deadline)
+			ctx, cancel := context.WithTimeout(context.Background(), a.deadline)
 			defer cancel()
 			at := time.Since(start)
 			ok := do(ctx, id)
@@ -141,17 +161,19 @@ type batch struct {
 	workers, jobs int
 	deadline      time.Duration // of each call; 0 is none
 	redo          bool          // a failed call is made again after 100 ms, not lost
+	ramp          time.Duration // over which the workers start
+	giveUp        time.Duration // when the batch is cancelled; 0 is 10 minutes
 }
 
-// run returns the calls that succeeded and failed, and the seconds taken.
-func (b batch) run(do caller) (done, failed int, span float64) {
-	const giveUp = 600 * sec
+// run returns the calls that succeeded and failed, and the seconds taken. The
+// callers are dealt out to the workers.
+func (b batch) run(callers ...caller) (done, failed int, span float64) {
 	start := time.Now()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	guard := time.AfterFunc(giveUp, cancel) // not a deadline: the subject cannot see it
+	guard := time.AfterFunc(cmp.Or(b.giveUp, 10*time.Minute), cancel) // not a deadline: the subject cannot see it
 	var taken, ids, good, bad atomic.Int64
-	try := func() bool {
+	try := func(do caller) bool {
 		ctx := ctx
 		if b.deadline > 0 {
 			var cancel context.CancelFunc
@@ -161,11 +183,12 @@ func (b batch) run(do caller) (done, failed int, span float64) {
 		return do(ctx, int(ids.Add(1)))
 	}
 	var wg sync.WaitGroup
-	for range b.workers {
+	for worker := range b.workers {
 		wg.Go(func() {
+			time.Sleep(b.ramp / time.Duration(b.workers) * time.Duration(worker))
 			for taken.Add(1) <= int64(b.jobs) {
 				for ctx.Err() == nil {
-					if try() {
+					if try(callers[worker%len(callers)]) {
 						good.Add(1)
 						break
 					}

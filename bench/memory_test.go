@@ -51,7 +51,7 @@ func peakHeap(f func()) float64 {
 	return float64(max(peak, after)-before) / (1 << 20)
 }
 
-func TestMemory(t *testing.T) {
+func TestCostMemory(t *testing.T) {
 	const size = 256 << 20
 	var entries []entry
 	for _, s := range selected(t) {

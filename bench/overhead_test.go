@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-func TestOverhead(t *testing.T) {
+func TestCostOverhead(t *testing.T) {
 	subjects := bareFirst(t)
 	ctx := t.Context() // cancellable, as most callers' contexts are
 	getReq := newCall(ctx, 0, http.MethodGet, simURL, nil)
@@ -61,33 +61,19 @@ func tripped(s subject, r *http.Request) http.RoundTripper {
 	return nil
 }
 
-// TestHeaders times a GET as an API sees it: with a credential, and with a
-// response that has headers to be looked through.
-func TestHeaders(t *testing.T) {
+// TestCostHeaders times a GET with a credential, whose response also has a quota and an ETag.
+func TestCostHeaders(t *testing.T) {
 	subjects := bareFirst(t)
 	req := newCall(t.Context(), 0, http.MethodGet, "https://api.example.test/v1/orders/1234?expand=items", nil)
 	req.Header.Set("Authorization", "Bearer "+strings.Repeat("x", 40))
 	req.Header.Set("Accept", "application/json")
 	withETag := func(name, etag string) workload {
-		header := http.Header{
-			"Cache-Control":             {"private, max-age=60"},
-			"Content-Length":            {strconv.Itoa(len(payload))},
-			"Content-Type":              {"application/json; charset=utf-8"},
-			"Date":                      {time.Now().UTC().Format(http.TimeFormat)},
-			"Etag":                      {etag},
-			"Server":                    {"nginx"},
-			"Strict-Transport-Security": {"max-age=31536000"},
-			"Vary":                      {"Accept, Authorization"},
-			"X-Ratelimit-Limit":         {"5000"},
-			"X-Ratelimit-Remaining":     {"4987"},
-			"X-Ratelimit-Reset":         {strconv.FormatInt(time.Now().Add(time.Hour).Unix(), 10)},
-			"X-Request-Id":              {"5f0c9a7e-1b2d-4c3e-8f4a-6d7e8f9a0b1c"},
-		}
-		base := roundTripFunc(func(r *http.Request) (*http.Response, error) {
-			resp := answer(r, http.StatusOK)
-			resp.Header = header
-			return resp, nil
-		})
+		header := usualHeader.Clone()
+		header.Set("ETag", etag)
+		header.Set("X-RateLimit-Limit", "5000")
+		header.Set("X-RateLimit-Remaining", "4987")
+		header.Set("X-RateLimit-Reset", strconv.FormatInt(time.Now().Add(time.Hour).Unix(), 10))
+		base := answering(header)
 		return workload{name, false, func(s subject) testing.BenchmarkResult { return inTurn(t, s.New(base, tuned.config), true, req) }}
 	}
 	rows, _ := compare(t, subjects, []workload{withETag("api", `W/"33a64df5"`), withETag("resumable", `"33a64df5"`)})

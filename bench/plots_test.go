@@ -50,11 +50,35 @@ func TestPlots(t *testing.T) {
 			for i, s := range subjects {
 				k.figure.Columns = append(k.figure.Columns, lines[i].column(s))
 			}
-			path := filepath.Join(*docs, k.name+".svg")
-			require.NoError(t, os.WriteFile(path, k.figure.SVG(), 0o644))
-			fmt.Println("wrote", path)
+			writePlot(t, k.name, k.figure.SVG())
 		})
 	}
+}
+
+func writePlot(t *testing.T, name string, svg []byte) {
+	if *docs == "" {
+		return
+	}
+	path := filepath.Join(*docs, name+".svg")
+	require.NoError(t, os.WriteFile(path, svg, 0o644))
+	fmt.Println("wrote", path)
+}
+
+func surveyFigure(trials []trial) plot.Survey {
+	figure := plot.Survey{Title: fmt.Sprintf("%d random worlds in simulation, each client on its defaults", len(trials))}
+	for _, f := range families {
+		figure.Families = append(figure.Families, f.label)
+	}
+	for _, sub := range surveyed {
+		all := summarise(trials, allFamilies, sub.Name)
+		drawn := plot.Subject{Name: sub.Name, BeatenPct: 100 * ratio(all.beaten, all.worlds), Harmed: all.harmed}
+		for _, f := range families {
+			s := summarise(trials, f.name, sub.Name)
+			drawn.Success, drawn.Requests = append(drawn.Success, s.okPct), append(drawn.Requests, s.requests)
+		}
+		figure.Subjects = append(figure.Subjects, drawn)
+	}
+	return figure
 }
 
 // A timeline counts, for each second, the requests that reach the server and

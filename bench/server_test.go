@@ -3,7 +3,9 @@ package bench
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -34,6 +36,7 @@ const (
 	drawRoute
 	drawHost
 	drawClient
+	drawCost
 )
 
 // draw is uniform in [0,1) and a function of the seed and its arguments only,
@@ -63,7 +66,23 @@ type reply struct {
 	err        error
 	after      time.Duration
 	retryAfter string
+	header     http.Header
 }
+
+func (r reply) String() string {
+	switch {
+	case r.err != nil && r.after > 0:
+		return fmt.Sprint(r.err, " after ", r.after)
+	case r.err != nil:
+		return r.err.Error()
+	case r.retryAfter != "":
+		return fmt.Sprint(r.status, " with Retry-After: ", r.retryAfter)
+	}
+	return strconv.Itoa(max(r.status, http.StatusOK))
+}
+
+// A handler decides how an attempt ends. It runs under its server's lock.
+type handler func(attempt) reply
 
 // server is the fake base RoundTripper. Its clock starts when it is made.
 type server struct {
@@ -71,12 +90,12 @@ type server struct {
 	unclosed atomic.Int64 // response bodies handed out and not closed
 
 	mu       sync.Mutex
-	handle   func(attempt) reply // runs under mu
+	handle   handler
 	perCall  map[int]int
 	attempts int
 }
 
-func newServer(handle func(attempt) reply) *server {
+func newServer(handle handler) *server {
 	return &server{start: time.Now(), handle: handle, perCall: map[int]int{}}
 }
 
@@ -140,6 +159,7 @@ func (s *server) RoundTrip(r *http.Request) (*http.Response, error) {
 	body := &simBody{ctx: ctx, srv: s}
 	body.r.Reset(payload)
 	resp := newResponse(r, max(rep.status, http.StatusOK), body)
+	maps.Copy(resp.Header, rep.header)
 	if rep.retryAfter != "" {
 		resp.Header.Set("Retry-After", rep.retryAfter)
 	}

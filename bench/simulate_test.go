@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"slices"
@@ -42,9 +41,7 @@ func (c *cell) fleet(base http.RoundTripper, n int) caller {
 	for i := range clients {
 		clients[i] = get(c.client(base))
 	}
-	return func(ctx context.Context, id int) bool {
-		return clients[int(draw(drawClient, id, 0)*float64(n))](ctx, id)
-	}
+	return anyOf(clients)
 }
 
 // simulate runs f for each subject and setting.

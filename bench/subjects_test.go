@@ -59,6 +59,7 @@ var (
 	retryable        = subject{"retryablehttp", newRetryable}
 	retryableBreaker = subject{"retryablehttp+gobreaker", newRetryableBreaker}
 	failsafeBreaker  = subject{"failsafe+breaker", newFailsafeBreaker}
+	awsAdaptive      = subject{"aws-adaptive", newAWSAdaptive}
 	ours             = subject{"steady", newSteady}
 
 	everyone = []subject{

@@ -27,6 +27,20 @@ type line struct {
 	better                 report.Goal
 }
 
+var surveyTotals = []line{
+	{"Beaten, % of worlds", "survey", "all/beaten_pct", low},
+	{"Harmed, % of worlds", "survey", "all/harmed_pct", low},
+	{"Calls that succeed, %", "survey", "all/ok_pct", high},
+	{"Requests a call", "survey", "all/requests", low},
+}
+
+func familyLines() (lines []line) {
+	for _, f := range families {
+		lines = append(lines, line{label: f.label + " (`" + f.name + "`)", measure: "survey", metric: f.name + "/"})
+	}
+	return lines
+}
+
 var faultLines = []line{
 	{"20% of attempts fail: calls that succeed, %", "flaky", "defaults/20pct@200/ok_pct", high},
 	{"… p99, ms", "flaky", "defaults/20pct@200/p99_ms", low},
@@ -52,11 +66,10 @@ var faultLines = []line{
 var costLines = []line{
 	{"GET, ns", "overhead", "tuned/get/ns", low},
 	{"… allocations", "overhead", "tuned/get/allocs", low},
-	{"GET with an API's headers, ns", "headers", "tuned/api/ns", low},
+	{"GET with a credential, and a quota in the response, ns", "headers", "tuned/api/ns", low},
 	{"… allocations", "headers", "tuned/api/allocs", low},
 	{"The same with a strong ETag, so resumable, ns", "headers", "tuned/resumable/ns", low},
 	{"… allocations", "headers", "tuned/resumable/allocs", low},
-	{"… bytes", "headers", "tuned/resumable/B", low},
 	{"GET with an attempt timeout, ns", "overhead", "tuned/get-timeout/ns", low},
 	{"… allocations", "overhead", "tuned/get-timeout/allocs", low},
 	{"POST of 1 KiB, ns", "overhead", "tuned/post1k/ns", low},
@@ -112,7 +125,8 @@ var weakLines = []line{
 // and a suffix.
 type column struct {
 	title, subject, prefix, suffix string
-	remedy                         bool // the remedy's text follows the figure
+	second                         string // the suffix of another figure for the same cell
+	remedy                         bool   // the remedy's text follows the figure
 }
 
 // A table stands in docs/performance.md between markers with its name.
@@ -123,14 +137,23 @@ type table struct {
 	lines   []line
 }
 
-func tables() []table {
-	all := []column{{title: "**steady**", subject: ours.Name}}
-	for _, s := range everyone {
+// columnsOf has a column for each subject, with steady's first.
+func columnsOf(subjects []subject, suffix, second string) []column {
+	columns := []column{{title: "**steady**", subject: ours.Name, suffix: suffix, second: second}}
+	for _, s := range subjects {
 		if s.Name != ours.Name {
-			all = append(all, column{title: strings.ReplaceAll(s.Name, "+", " + "), subject: s.Name})
+			columns = append(columns, column{title: strings.ReplaceAll(s.Name, "+", " + "), subject: s.Name, suffix: suffix, second: second})
 		}
 	}
+	return columns
+}
+
+func tables() []table {
+	all := columnsOf(everyone, "", "")
 	return []table{
+		{"survey", surveyCaption, columnsOf(surveyed, "", ""), surveyTotals},
+		{"families", nil, append(columnsOf(surveyed, "ok_pct", "requests"),
+			column{title: "steady beaten, %", subject: ours.Name, suffix: "beaten_pct"}), familyLines()},
 		{"faults", seedCaption, all, faultLines},
 		{"weak", seedCaption, []column{
 			{title: "**steady**", subject: ours.Name, prefix: "defaults/"},
@@ -151,8 +174,12 @@ func tables() []table {
 	}
 }
 
-func seedCaption() string {
-	return "Each figure is the worst of seeds " + strings.ReplaceAll(strings.Trim(fmt.Sprint(seeds), "[]"), " ", ", ") + "."
+func seedList() string { return strings.ReplaceAll(strings.Trim(fmt.Sprint(seeds), "[]"), " ", ", ") }
+
+func seedCaption() string { return "Each figure is the worst of seeds " + seedList() + "." }
+
+func surveyCaption() string {
+	return fmt.Sprintf("%d worlds, from seeds %s.", surveySize(), seedList())
 }
 
 // loadAtStart shows whether the machine was quiet. Only Linux has it.
@@ -184,6 +211,9 @@ func (t table) markdown() (string, error) {
 			text, ok := results.Worst(l.measure, c.subject, metric, l.better)
 			if !ok {
 				return "", fmt.Errorf("no figure of %s for %s %s", c.subject, l.measure, metric)
+			}
+			if second, ok := results.Worst(l.measure, c.subject, l.metric+c.second, l.better); ok && c.second != "" {
+				text += " / " + second
 			}
 			if c.remedy {
 				text += " with " + remedies[l.measure]

@@ -13,7 +13,7 @@ import (
 	"github.com/steady/steady/bench/internal/report"
 )
 
-func TestThroughput(t *testing.T) {
+func TestCostThroughput(t *testing.T) {
 	subjects := bareFirst(t)
 	const (
 		workers, rounds = 64, 21

@@ -4,9 +4,11 @@ import (
 	"flag"
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/steady/steady/bench/internal/report"
 	"github.com/stretchr/testify/require"
@@ -21,7 +23,30 @@ func answer(r *http.Request, status int) *http.Response {
 	return newResponse(r, status, io.NopCloser(strings.NewReader(payload)))
 }
 
-var noop = roundTripFunc(func(r *http.Request) (*http.Response, error) { return answer(r, http.StatusOK), nil })
+// usualHeader is shared by all responses, so that building it is not timed.
+var usualHeader = http.Header{
+	"Cache-Control":             {"private, max-age=60"},
+	"Connection":                {"keep-alive"},
+	"Content-Length":            {strconv.Itoa(len(payload))},
+	"Content-Type":              {"application/json; charset=utf-8"},
+	"Date":                      {time.Now().UTC().Format(http.TimeFormat)},
+	"Server":                    {"nginx"},
+	"Strict-Transport-Security": {"max-age=31536000"},
+	"Vary":                      {"Accept, Authorization"},
+	"X-Content-Type-Options":    {"nosniff"},
+	"X-Request-Id":              {"5f0c9a7e-1b2d-4c3e-8f4a-6d7e8f9a0b1c"},
+}
+
+// answering is a base that does nothing but answer 200 with header.
+func answering(header http.Header) http.RoundTripper {
+	return roundTripFunc(func(r *http.Request) (*http.Response, error) {
+		resp := answer(r, http.StatusOK)
+		resp.Header = header
+		return resp, nil
+	})
+}
+
+var noop = answering(usualHeader)
 
 // again sends a copy of r, as some subjects write to the request.
 func again(rt http.RoundTripper, r *http.Request) bool {

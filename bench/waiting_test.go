@@ -14,11 +14,11 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const waitingCalls = 30_000 // in each run of TestWaiting
+const waitingCalls = 30_000 // in each run of TestCostWaiting
 
-// TestWaiting takes the real time that a simulation needs for each call, with
+// TestCostWaiting takes the real time that a simulation needs for each call, with
 // few calls waiting and with many. The waits themselves are virtual and free.
-func TestWaiting(t *testing.T) {
+func TestCostWaiting(t *testing.T) {
 	needSteady(t)
 	const rounds = 5
 	row := &report.Row{Subject: ours.Name, Setting: defaults.name}
@@ -118,9 +118,9 @@ func (c *crowd) keepCalling() {
 // adds the rest of the crowd.
 func (c *crowd) throughRefusals() {
 	const first = 100
-	start, admit := time.Now(), tokenBucket(500)
+	start, limit := time.Now(), tokenBucket(500)
 	c.answerWith(func() int {
-		if admit(time.Since(start)) {
+		if limit.admits(time.Since(start)) {
 			return http.StatusOK
 		}
 		return http.StatusTooManyRequests

@@ -63,8 +63,7 @@ func TestWeakFewWorkers(t *testing.T) {
 // The window stays shut for longer than a few workers' attempts last.
 func TestWeakLongWindow(t *testing.T) {
 	weakSpot(t, "longwindow", defaults, knownRate(3), func(c *cell) {
-		admit := fixedWindow(30)
-		srv := limited(func(at time.Duration) bool { return admit(at / 10) }, tooManyNoHint, new(int))
+		srv := limited(windowOf(30, 10*sec, 0), tooManyNoHint, new(int))
 		_, failed, _ := batch{workers: 4, jobs: 300}.run(get(c.client(srv)))
 		c.Put("failed", float64(failed))
 	})
@@ -74,9 +73,9 @@ func TestWeakLongWindow(t *testing.T) {
 func TestWeakHiddenLimit(t *testing.T) {
 	weakSpot(t, "hiddenlimit", defaults, byTenant, func(c *cell) {
 		big := func(id int) bool { return draw(drawRoute, id, 0) < 0.6 }
-		admit := tokenBucket(50)
+		limit := tokenBucket(50)
 		srv := newServer(func(a attempt) reply {
-			if tenant(a.req) == "big" && !admit(a.at) {
+			if tenant(a.req) == "big" && !limit.admits(a.at) {
 				return tooMany
 			}
 			return reply{}
@@ -238,7 +237,7 @@ func TestWeakSlowHost(t *testing.T) {
 				}
 				return reply{after: 30 * sec}
 			})
-			cs := openLoopWithin(120*sec, 10, 300*sec, get(c.client(srv)))
+			cs := arrivals{rate: 10, length: 300 * sec, deadline: 120 * sec}.run(get(c.client(srv)))
 			c.Put(k.name+"attempts", ratio(hits, len(cs.started(from, to))))
 			c.Put(k.name+"recover_s", cs.recovery(to))
 			c.Put(k.name+"failed_after", float64(cs.started(to, time.Hour).failed()))

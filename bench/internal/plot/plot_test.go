@@ -38,3 +38,14 @@ func TestSVG(t *testing.T) {
 		"M75.0 244M199.0 334",          // broken at the gap
 	}, curves)
 }
+
+func TestSurveySVG(t *testing.T) {
+	svg := string(Survey{Families: []string{"a & b"}, Subjects: []Subject{
+		{Name: "us", BeatenPct: 25, Success: []float64{50}, Requests: []float64{1.5}},
+	}}.SVG())
+
+	require.NoError(t, xml.Unmarshal([]byte(svg), new(struct{})))
+	assert.Contains(t, svg, `<rect x="236" y="61" width="70"`, "a quarter of the panel")
+	assert.Contains(t, svg, `"M376.0 208m`, "half of the success axis")
+	assert.Contains(t, svg, `"M776.0 208m`, "three quarters of an axis that ends at 2")
+}

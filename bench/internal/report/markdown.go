@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"math"
+	"strconv"
 	"strings"
 )
 
@@ -18,7 +19,24 @@ func (rs Results) Worst(measure, subject, metric string, g Goal) (string, bool) 
 			}
 		}
 	}
-	return format(worst), found
+	return rounded(worst, strings.HasSuffix(metric, "_pct")), found
+}
+
+// rounded drops the digits that differ from run to run. It keeps two, and a third
+// where the distance from 1 or from 100% is the point.
+func rounded(v float64, percent bool) string {
+	if v == 0 || math.IsNaN(v) || math.IsInf(v, 0) {
+		return format(v)
+	}
+	digits := 2
+	switch {
+	case percent && v > 95 && v < 100:
+		v, digits = min(v, 99.9), 3 // 100 means every call
+	case !percent && v > 1 && v < 2:
+		digits = 3
+	}
+	v, _ = strconv.ParseFloat(strconv.FormatFloat(v, 'g', digits, 64), 64) // cannot fail
+	return strconv.FormatFloat(v, 'f', -1, 64)
 }
 
 // Markdown lays out a table whose first line is its header.

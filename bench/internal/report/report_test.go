@@ -58,6 +58,15 @@ func TestWorst(t *testing.T) {
 	assert.False(t, ok)
 }
 
+func TestRounded(t *testing.T) {
+	for v, want := range map[float64]string{0: "0", 0.0417: "0.042", 1.046: "1.05", 11.96: "12", 99.98: "100", 3033: "3000"} {
+		assert.Equal(t, want, rounded(v, false))
+	}
+	for v, want := range map[float64]string{1.046: "1", 79.88: "80", 97.77: "97.8", 99.98: "99.9", 100: "100"} {
+		assert.Equal(t, want, rounded(v, true))
+	}
+}
+
 func TestSplice(t *testing.T) {
 	doc, err := Splice("a\n<!-- t -->\nold\n<!-- /t -->\nz", "t", Markdown([][]string{{"", "us"}, {"ns", "1"}}))
 	require.NoError(t, err)

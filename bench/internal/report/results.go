@@ -36,6 +36,9 @@ type figure struct {
 	value            float64
 }
 
+// AllSeeds stands for the seed of figures that were taken over every seed together.
+const AllSeeds = math.MaxUint64
+
 // Add keeps the rows of one measure under one seed.
 func (rs *Results) Add(measure string, seed uint64, rows []*Row) {
 	for _, r := range rows {

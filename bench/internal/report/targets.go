@@ -61,7 +61,10 @@ func (rs Results) Check(subject string, targets []Target) Verdict {
 }
 
 func (v *Verdict) judge(rs Results, t Target, f figure) {
-	name, bound := fmt.Sprintf("%s %s (seed %d)", f.measure, f.metric, f.seed), t.Bound
+	name, bound := f.measure+" "+f.metric, t.Bound
+	if f.seed != AllSeeds {
+		name += fmt.Sprintf(" (seed %d)", f.seed)
+	}
 	if t.Peer != "" {
 		i := slices.IndexFunc(rs, func(p figure) bool {
 			return p.subject == t.Peer && p.measure == f.measure && p.metric == f.metric && p.seed == f.seed
