@@ -2,6 +2,7 @@ package bench
 
 import (
 	"io"
+	"math"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -26,7 +27,7 @@ func heapBytes() uint64 {
 }
 
 // peakHeap is the most that heap objects, live or not yet swept, grew by in f,
-// in MiB. It samples each millisecond and when f returns.
+// in MiB to one decimal. It samples each millisecond and when f returns.
 func peakHeap(f func()) float64 {
 	runtime.GC()
 	before := heapBytes()
@@ -48,7 +49,7 @@ func peakHeap(f func()) float64 {
 	after := heapBytes()
 	close(stop)
 	wg.Wait()
-	return float64(max(peak, after)-before) / (1 << 20)
+	return math.Round(float64(max(peak, after)-before)/(1<<20)*10) / 10
 }
 
 func TestCostMemory(t *testing.T) {
