@@ -33,6 +33,7 @@ type Config struct {
 	// Routes has patterns of [http.ServeMux] as keys, such as
 	// "POST api.example.com/charges/{id}". The host is optional, and is written as
 	// in Hosts. Only the most specific entry applies, over the policy of the host.
+	// There may be 4,000.
 	Routes map[string]Policy
 
 	// Override is the operator's last word: a field that it sets outranks all
@@ -119,6 +120,9 @@ type route struct {
 	resolved sync.Map // from a host's *callPolicy to that with this route
 }
 
+// maxRoutes bounds the check for overlaps, which may compare every pair.
+const maxRoutes = 4000
+
 func compile(cfg Config) (*config, error) {
 	if err := cmp.Or(cfg.Default.validate(), noFallbacks(cfg.Default)); err != nil {
 		return nil, configError("Default", "", err)
@@ -161,6 +165,9 @@ func (c *config) addHost(key string, p Policy) error {
 }
 
 func (c *config) addRoute(key string, p Policy) error {
+	if len(c.routeList) == maxRoutes {
+		return fmt.Errorf("there are more than %d routes", maxRoutes)
+	}
 	pattern, err := match.ParseRoute(key)
 	if err == nil && pattern.Host == (match.Host{}) {
 		err = noFallbacks(p)

@@ -28,6 +28,7 @@ var policyFields = []field{
 		leaf("buffer_bytes", size, func(p *policy, v int64) { p.Retry.BufferBytes = v }),
 		leaf("spool_bytes", size, func(p *policy, v int64) { p.Retry.SpoolBytes = v }),
 		leaf("resumes", count, func(p *policy, v int) { p.Retry.Resumes = v }),
+		leaf("refetch_bytes", size, func(p *policy, v int64) { p.Retry.RefetchBytes = v }),
 	),
 	section("timeout",
 		leaf("attempt", duration, func(p *policy, v time.Duration) { p.Timeout.Attempt = v }),
@@ -48,12 +49,15 @@ var policyFields = []field{
 		leaf("rate", number, func(p *policy, v float64) { p.Limit.Rate = v }),
 		leaf("burst", count, func(p *policy, v int) { p.Limit.Burst = v }),
 		leaf("concurrent", count, func(p *policy, v int) { p.Limit.Concurrent = v }),
+		leaf("fleet_rate", number, func(p *policy, v float64) { p.Limit.FleetRate = v }),
+		leaf("max_wait", duration, func(p *policy, v time.Duration) { p.Limit.MaxWait = v }),
 	),
 	section("hedge",
 		leaf("max", count, func(p *policy, v int) { p.Hedge.Max = v }),
 		leaf("delay", duration, func(p *policy, v time.Duration) { p.Hedge.Delay = v }),
 	),
 	leaf("fallbacks", list(value.text), func(p *policy, v []string) { p.Fallbacks = v }),
+	leaf("priority", priority, func(p *policy, v steady.Priority) { p.Priority = v }),
 }
 
 func section(key string, fields ...field) field {

@@ -8,6 +8,11 @@
 //	    idempotency: {mode: none}
 //	  "*.internal":
 //	    breaker: {failures: off}
+//	routes:
+//	  POST api.example.com/graphql:
+//	    idempotency: {mode: read_only}
+//	override:
+//	  retry: {attempts: 2}
 //
 // A key is its field's name in snake case. A key that is left out inherits, and
 // off stands for [steady.Off]. Fields that hold functions cannot be set from a
@@ -74,14 +79,14 @@ func parse(file string, data []byte) (steady.Config, error) {
 
 // document is what a file says, with the place where it says each thing.
 type document struct {
-	def   block
-	hosts []block
+	def, override block
+	hosts, routes []block
 }
 
 // block is one policy.
 type block struct {
 	place
-	host     string
+	key      string // of a host or a route
 	settings []setting
 }
 
@@ -92,14 +97,18 @@ type setting struct {
 }
 
 func (d document) config() steady.Config {
-	config := steady.Config{Default: d.def.policy()}
-	if len(d.hosts) > 0 {
-		config.Hosts = make(map[string]steady.Policy, len(d.hosts))
+	return steady.Config{Default: d.def.policy(), Hosts: policies(d.hosts), Routes: policies(d.routes), Override: d.override.policy()}
+}
+
+func policies(blocks []block) map[string]steady.Policy {
+	if len(blocks) == 0 {
+		return nil
 	}
-	for _, b := range d.hosts {
-		config.Hosts[b.host] = b.policy()
+	byKey := make(map[string]steady.Policy, len(blocks))
+	for _, b := range blocks {
+		byKey[b.key] = b.policy()
 	}
-	return config
+	return byKey
 }
 
 func (b block) policy() (p steady.Policy) {
@@ -116,10 +125,12 @@ func (d document) locate(err error) error {
 	if !errors.As(err, &bad) {
 		return err
 	}
-	b := d.def
-	if i := slices.IndexFunc(d.hosts, func(b block) bool { return b.host == bad.Key }); i >= 0 && bad.Section == "Hosts" {
-		b = d.hosts[i]
+	blocks := map[string][]block{"Default": {d.def}, "Hosts": d.hosts, "Routes": d.routes, "Override": {d.override}}[bad.Section]
+	i := slices.IndexFunc(blocks, func(b block) bool { return b.key == bad.Key })
+	if i < 0 {
+		return err
 	}
+	b := blocks[i]
 	for _, s := range b.settings {
 		key := strings.TrimPrefix(s.path, b.path+".")
 		if strings.EqualFold(strings.ReplaceAll(key, "_", ""), bad.Field) {
@@ -145,11 +156,15 @@ func decode(data []byte) (doc document, err error) {
 		case m.name == "default":
 			doc.def, err = decodeBlock(m)
 		case m.name == "hosts":
-			doc.hosts, err = decodeHosts(m)
+			doc.hosts, err = decodeEntries(m)
+		case m.name == "routes":
+			doc.routes, err = decodeEntries(m)
+		case m.name == "override":
+			doc.override, err = decodeBlock(m)
 		case m.name == "$schema", strings.HasPrefix(m.name, "x-"):
 			continue
 		default:
-			err = m.errorf(`unknown key: expected default or hosts (keep anchors under a key that begins with "x-")`)
+			err = m.errorf(`unknown key: expected default, hosts, routes or override (keep anchors under a key that begins with "x-")`)
 		}
 		if err != nil {
 			return doc, err
@@ -162,19 +177,19 @@ func decode(data []byte) (doc document, err error) {
 	return doc, nil
 }
 
-func decodeHosts(v value) ([]block, error) {
+func decodeEntries(v value) ([]block, error) {
 	members, err := v.members()
 	if err != nil {
 		return nil, err
 	}
-	hosts := make([]block, len(members))
+	entries := make([]block, len(members))
 	for i, m := range members {
-		if hosts[i], err = decodeBlock(m); err != nil {
+		if entries[i], err = decodeBlock(m); err != nil {
 			return nil, err
 		}
-		hosts[i].host = m.name
+		entries[i].key = m.name
 	}
-	return hosts, nil
+	return entries, nil
 }
 
 func decodeBlock(v value) (block, error) {

@@ -26,19 +26,23 @@ var full = steady.Config{
 	Default: steady.Policy{Retry: steady.Retry{
 		Attempts: 4, BaseDelay: 250 * time.Millisecond, MaxDelay: 90 * time.Second, Multiplier: 1.5,
 		Jitter: steady.EqualJitter, Statuses: []int{429, 503}, MaxRetryAfter: 2 * time.Minute,
-		Budget: 0.2, BufferBytes: 4 << 20, SpoolBytes: 1e9, Resumes: 7,
+		Budget: 0.2, BufferBytes: 4 << 20, SpoolBytes: 1e9, Resumes: 7, RefetchBytes: 64 << 10,
 	}},
 	Hosts: map[string]steady.Policy{
 		"api.example.com": {
 			Timeout:     steady.Timeout{Attempt: 2 * time.Second, Total: 10 * time.Second, Idle: 30 * time.Second},
 			Breaker:     steady.Breaker{Failures: 5, Cooldown: time.Minute, MaxCooldown: 5 * time.Minute, Hold: 3 * time.Second},
 			Idempotency: steady.Idempotency{Mode: steady.CallerKey, Header: "X-Request-Id"},
-			Limit:       steady.Limit{Rate: 12.5, Burst: 20, Concurrent: 8},
+			Limit:       steady.Limit{Rate: 12.5, Burst: 20, Concurrent: 8, FleetRate: 200, MaxWait: 5 * time.Second},
 			Hedge:       steady.Hedge{Max: 1, Delay: 50 * time.Millisecond},
 			Fallbacks:   []string{"https://eu.example.com"},
 		},
 		"*.internal": {Breaker: steady.Breaker{Failures: steady.Off}},
 	},
+	Routes: map[string]steady.Policy{
+		"POST api.example.com/search/{index}": {Idempotency: steady.Idempotency{Mode: steady.ReadOnly}, Priority: steady.HighPriority},
+	},
+	Override: steady.Policy{Retry: steady.Retry{Attempts: 2}},
 }
 
 func fullText(t testing.TB) string {

@@ -64,7 +64,7 @@ func agree(t *testing.T, schema *jsonschema.Resolved, text string) (steady.Confi
 
 func TestEveryFieldAgreesWithTheSchema(t *testing.T) {
 	samples := strings.Split(`3|0|-1|0.5|1.5|"off"|"OFF"|false|true|null|""|"2s"|"1m 30S"|"0s"|"1d"|"4MiB"|"4 mb"|"4M"|"0MB"|`+
-		`"full"|"Equal"|"decorrelated"|"none"|"inject"|"caller"|"X-Key"|[]|[503]|[99]|[600]|["https://b.test"]|["b.test"]|{}`, "|")
+		`"full"|"Equal"|"decorrelated"|"none"|"inject"|"caller"|"Read_Only"|"low"|"HIGH"|"X-Key"|[]|[503]|[99]|[600]|["https://b.test"]|["b.test"]|{}`, "|")
 	schema := loadSchema(t)
 	for key, index := range dataFields() {
 		accepted := false
@@ -93,6 +93,8 @@ func TestStructureAgreesWithTheSchema(t *testing.T) {
 		`{}`, `[]`, `{"$schema": "s.json", "x-a": [1], "default": {"retry": null}, "hosts": null}`, `{"other": 1}`,
 		`{"default": {"other": 1}}`, `{"default": {"retry": {"other": 1}}}`, `{"default": {"breaker": "off"}}`,
 		`{"hosts": {"https://a.test": {}}}`, `{"hosts": {"*.a.test:8443": null, "[::1]:80": {}}}`,
+		`{"routes": {"POST a.test:8443/b/{id}": {"priority": "high"}, "/c/": null}, "override": {"retry": {"attempts": "off"}}}`,
+		`{"routes": {"a.test": {}}}`, `{"routes": {"post /a": {}}}`, `{"routes": {"https://a.test/b": {}}}`, `{"override": {"other": 1}}`,
 	} {
 		agree(t, schema, text)
 	}

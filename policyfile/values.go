@@ -27,7 +27,10 @@ var (
 		"full": steady.FullJitter, "equal": steady.EqualJitter, "decorrelated": steady.DecorrelatedJitter, "none": steady.NoJitter,
 	})
 	keyMode = choice(map[string]steady.KeyMode{
-		"inject": steady.InjectKey, "caller": steady.CallerKey, "none": steady.NoKey,
+		"inject": steady.InjectKey, "caller": steady.CallerKey, "none": steady.NoKey, "read_only": steady.ReadOnly,
+	})
+	priority = choice(map[string]steady.Priority{
+		"low": steady.LowPriority, "normal": steady.NormalPriority, "high": steady.HighPriority,
 	})
 )
 

@@ -12,6 +12,7 @@ default:
     buffer_bytes: 4MiB
     spool_bytes: 1GB
     resumes: 7
+    refetch_bytes: 64KiB
 hosts:
   api.example.com:
     timeout:
@@ -30,6 +31,8 @@ hosts:
       rate: 12.5
       burst: 20
       concurrent: 8
+      fleet_rate: 200
+      max_wait: 5s
     hedge:
       max: 1
       delay: 50ms
@@ -37,3 +40,9 @@ hosts:
       - https://eu.example.com
   "*.internal":
     breaker: {failures: off}
+routes:
+  POST api.example.com/search/{index}:
+    idempotency: {mode: read_only}
+    priority: high
+override:
+  retry: {attempts: 2}
