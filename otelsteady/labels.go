@@ -15,6 +15,7 @@ const (
 	reasonKey  = attribute.Key("steady.reason")
 	outcomeKey = attribute.Key("steady.outcome")
 	stateKey   = attribute.Key("steady.breaker.state")
+	routeKey   = attribute.Key("steady.route")
 	waitKey    = attribute.Key("steady.wait")
 
 	// other is OpenTelemetry's word for a value outside a known set.
@@ -69,8 +70,18 @@ func (l *hostLabels) find(origin string) *hostLabel {
 	return label
 }
 
-func (h *hostLabel) with(more ...attribute.KeyValue) attribute.Set {
-	return attribute.NewSet(slices.Concat(h.attrs, more)...)
+// A series is a host's label and a configured route, if there is one.
+type series struct {
+	host  *hostLabel
+	route string
+}
+
+func (s series) with(more ...attribute.KeyValue) attribute.Set {
+	attrs := slices.Concat(s.host.attrs, more)
+	if s.route != "" {
+		attrs = append(attrs, routeKey.String(s.route))
+	}
+	return attribute.NewSet(attrs...)
 }
 
 func serverPort(u *url.URL) attribute.KeyValue {

@@ -190,6 +190,11 @@ func TestRetryAndBreakerMetrics(t *testing.T) {
 			"steady.budget{" + api + "}":                                        transport.Stats()[0].Budget,
 			"steady.pace{" + api + "}":                                          0,
 			"steady.waiting{" + api + "}":                                       0,
+			"steady.calls.active{" + api + "}":                                  0,
+
+			"steady.call.duration{http.request.method=GET,http.response.status_code=200," + api + "}":                1,
+			"steady.call.duration{error.type=503,http.request.method=GET,http.response.status_code=503," + api + "}": 1,
+			"steady.call.duration{error.type=circuit_open,http.request.method=GET," + api + "}":                      1,
 
 			"http.client.request.duration{http.request.method=GET,http.response.status_code=200," + api + "}":                1,
 			"http.client.request.duration{error.type=429,http.request.method=GET,http.response.status_code=429," + api + "}": 1,
@@ -198,6 +203,25 @@ func TestRetryAndBreakerMetrics(t *testing.T) {
 
 		require.NoError(t, r.unregister())
 		assert.NotContains(t, r.metrics(), "steady.budget{"+api+"}")
+	})
+}
+
+func TestCallsInFlightAreCountedByRoute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, inMemory(t, st.Delay(time.Minute, st.Status(200))), otelsteady.Config{})
+		require.NoError(t, r.transport.Configure(steady.Config{Routes: map[string]steady.Policy{"GET /orders/{id}": {}}}))
+		var wg sync.WaitGroup
+		for _, path := range []string{"/orders/1", "/orders/2", "/other"} {
+			wg.Go(func() { assert.NoError(t, r.call(t.Context(), http.MethodGet, "https://api.test"+path)) })
+		}
+		synctest.Wait()
+		const route = api + ",steady.route=GET /orders/{id}"
+		assert.Subset(t, r.metrics(), series{"steady.calls.active{" + route + "}": 2, "steady.calls.active{" + api + "}": 1})
+		wg.Wait()
+		assert.Subset(t, r.metrics(), series{
+			"steady.calls.active{" + route + "}": 0,
+			"steady.call.duration{http.request.method=GET,http.response.status_code=200," + route + "}": 2,
+		})
 	})
 }
 
