@@ -75,6 +75,7 @@ type share struct {
 	queue        queue
 	booking      bool // a call is asking the Limiter
 	tokens       int
+	rate         float64 // that they were booked at
 	due, expires time.Time
 	pausedUntil  time.Time // as last told to the fleet
 }
@@ -98,7 +99,7 @@ func (c *Call) passShare(p *Permit, limit *Limit) Denial {
 	s, last := c.Host.shares.get(limit.Scope, (*share).busy), c.waitLimit()
 	late := false
 	ok := c.wait(&s.queue, c.age(), OverLimit, last, func() (bool, time.Time) {
-		for c.valid(p) && (s.tokens == 0 || c.now.After(s.expires)) {
+		for c.valid(p) && (s.tokens == 0 || c.now.After(s.expires) || s.rate != limit.FleetRate) {
 			if s.booking {
 				return false, time.Time{}
 			}
@@ -141,7 +142,7 @@ func (c *Call) book(s *share, limit *Limit) bool {
 	if err != nil {
 		return false
 	}
-	s.tokens, s.due = n, c.now.Add(min(max(wait, 0), timeutil.Forever))
+	s.tokens, s.rate, s.due = n, limit.FleetRate, c.now.Add(min(max(wait, 0), timeutil.Forever))
 	s.expires = s.due.Add(max(tokenLife, timeutil.Duration(float64(time.Second)/limit.FleetRate)))
 	return true
 }
