@@ -15,6 +15,9 @@ import (
 func TestRecipesAreTheTestedOnes(t *testing.T) {
 	doc, err := os.ReadFile("../docs/sdks.md")
 	require.NoError(t, err)
+	hooks, err := os.ReadFile("../docs/credentials.md")
+	require.NoError(t, err)
+	doc = append(doc, hooks...)
 	files, err := filepath.Glob("*_test.go")
 	require.NoError(t, err)
 	var sources []byte
