@@ -13,8 +13,8 @@
 //  1. Admit. The call waits for its host's [Breaker], for a rate limit or quota
 //     that the server has shown, and for a [Limit] that you set. With Fallbacks
 //     it may go to another origin.
-//  2. Send. The request goes to the base transport, under the [Timeout]. A slow
-//     one may get a [Hedge].
+//  2. Send. [Transport.BeforeAttempt] may sign the request, which then goes to
+//     the base transport, under the [Timeout]. A slow one may get a [Hedge].
 //  3. Classify. The response or error is an answer, a rate limit or a failure.
 //     The host learns from it, for the sake of all its callers.
 //  4. Decide. A failure is retried if that is safe, may help, and fits in the
@@ -32,6 +32,7 @@
 //
 //   - [github.com/steady/steady/policyfile] reads a Config from YAML or JSON.
 //   - [github.com/steady/steady/outbox] keeps requests that must outlive the process.
+//   - [github.com/steady/steady/redislimit] shares a limit among processes.
 //   - [github.com/steady/steady/otelsteady] exports spans and metrics.
 //   - [github.com/steady/steady/steadytest] has a server with scripted faults.
 package steady
