@@ -1,142 +1,102 @@
 package outbox
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"time"
 
-	"go.etcd.io/bbolt"
-
-	"github.com/steady/steady/outbox/internal/delivery"
-	"github.com/steady/steady/outbox/internal/record"
+	"github.com/steady/steady/outbox/driver"
 )
 
-// Now implements delivery.Store.
-func (s *store) Now() time.Time {
-	now, _ := s.clock.read()
-	return time.UnixMicro(now)
+// want makes a lane part of the next claim.
+func (d *dispatcher) want(l *lane) {
+	if !l.wanted {
+		l.wanted, d.wanted = true, append(d.wanted, l)
+	}
 }
 
-// Lanes implements delivery.Store. It reads one key of each lane.
-func (s *store) Lanes(context.Context) (map[string]time.Time, error) {
-	lanes := map[string]time.Time{}
-	return lanes, s.read(func(tx *bbolt.Tx) error {
-		c := tx.Bucket(dueBucket).Cursor()
-		for k, _ := c.First(); k != nil; {
-			lane, next, _, ok := parseDueKey(k)
-			if _, seen := lanes[lane]; !ok || seen {
-				k, _ = c.Next()
-				continue
+// claim asks the store for an entry for each reserved slot, and for each lane's lead.
+func (d *dispatcher) claim(by time.Time) {
+	lanes, wants, extras := d.wanted, make([]driver.Want, len(d.wanted)), 0
+	for i, l := range lanes {
+		extra := max(0, min(l.lead-len(l.ahead), d.maxBacklog()-d.ahead-extras))
+		wants[i], extras = driver.Want{Lane: l.Lane, N: l.reserved + extra}, extras+extra
+		l.wanted, l.claiming, l.due = false, true, false // the answer tells whether more is due
+	}
+	d.wanted, d.claiming, d.recalled = nil, true, false
+	d.spawn(func() func() {
+		// A claim that was cancelled on its way back would have to lapse.
+		claims, err := d.store.Claim(context.WithoutCancel(d.ctx), by, wants)
+		d.report(err)
+		return func() {
+			d.claiming = false
+			for i, l := range lanes {
+				if err != nil {
+					d.accept(l, driver.Claimed{Next: d.store.Now().Add(tick)})
+				} else {
+					d.accept(l, claims[i])
+				}
 			}
-			lanes[lane] = time.UnixMicro(next)
-			k, _ = c.Seek([]byte(lane + "\x01"))
 		}
-		return nil
 	})
 }
 
-// Claim implements delivery.Store.
-func (s *store) Claim(_ context.Context, lane string, by time.Time, n int) (tasks []delivery.Task, next time.Time, err error) {
-	if err := s.beginSending(); err != nil {
-		return nil, next, err
+// accept starts the entries that have slots, and keeps the rest ahead.
+func (d *dispatcher) accept(l *lane, c driver.Claimed) {
+	l.claiming = false
+	entries, held := c.Entries, d.heldUntil(l.Lane).After(d.store.Now())
+	for ; !held && l.reserved > 0 && len(entries) > 0; entries = entries[1:] {
+		l.reserved--
+		d.start(l, entries[0])
 	}
-	// Held throughout, so that an entry cannot be settled between the snapshot and the check.
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	err = s.read(func(tx *bbolt.Tx) error {
-		prefix := []byte(lane + "\x00")
-		c := tx.Bucket(dueBucket).Cursor()
-		for k, _ := c.Seek(prefix); bytes.HasPrefix(k, prefix); k, _ = c.Next() {
-			_, at, id, ok := parseDueKey(k)
-			if !ok || s.flying[id] {
-				continue
-			}
-			if at > by.UnixMicro() || len(tasks) == n {
-				next = time.UnixMicro(at)
-				break
-			}
-			tasks = append(tasks, s.task(tx, id, bytes.Clone(k)))
-			s.flying[id] = true
+	d.unreserve(l)
+	if len(entries) > 0 {
+		l.ahead, l.aheadAt, d.ahead = append(l.ahead, entries...), time.Now(), d.ahead+len(entries)
+		d.leading[l] = struct{}{}
+	}
+	if held || d.recalled || l.lead == 0 {
+		d.giveBack(l)
+	}
+	if !c.Next.IsZero() {
+		d.lookAt(l.Lane, c.Next)
+	}
+	d.review(l)
+}
+
+func (d *dispatcher) unreserve(l *lane) {
+	for ; l.reserved > 0; l.reserved-- {
+		d.releaseSlot(l.host, true)
+	}
+}
+
+// giveBack releases the entries that a lane has claimed ahead. The store then says that they are due.
+func (d *dispatcher) giveBack(l *lane) {
+	if len(l.ahead) == 0 {
+		return
+	}
+	results := make([]*driver.Result, len(l.ahead))
+	for i, e := range l.ahead {
+		results[i] = &driver.Result{Entry: e, Action: driver.Release}
+	}
+	l.ahead, d.ahead = nil, d.ahead-len(results)
+	delete(d.leading, l)
+	l.working++ // keeps the lane until then
+	d.spawn(func() func() {
+		d.report(d.store.Settle(context.Background(), results))
+		return func() {
+			l.working--
+			d.review(l)
 		}
-		return nil
 	})
-	return tasks, next, err
 }
 
-// task prepares the entry that place, a key of the due bucket, points to.
-func (s *store) task(tx *bbolt.Tx, id uint64, place []byte) delivery.Task {
-	it, err := load(tx, id)
-	if !it.damaged && (err != nil || it.failed || !bytes.Equal(place, dueKey(it.Lane, it.next, id))) {
-		// Left behind when a damaged entry, whose place was unknown, was deleted or replayed.
-		return delivery.Task{Err: record.ErrDamaged, Settle: func(context.Context, delivery.Result) error {
-			defer s.release(id)
-			return s.write(func(tx *bbolt.Tx) error { return tx.Bucket(dueBucket).Delete(place) })
-		}}
-	}
-	it.Payload = bytes.Clone(it.Payload)
-	t := delivery.Task{
-		Record:     it.Record,
-		Attempts:   int(it.attempts),
-		Unanswered: it.unanswered || id <= s.unsure,
-		Settle:     func(ctx context.Context, res delivery.Result) error { return s.settle(ctx, it, place, res) },
-	}
-	if it.damaged {
-		t.Err = record.ErrDamaged
-	}
-	return t
-}
-
-func (s *store) release(id uint64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.flying, id)
-}
-
-func (s *store) settle(ctx context.Context, it item, place []byte, res delivery.Result) error {
-	var err error
-	if res.Verdict < delivery.Held || res.Unanswered != it.unanswered {
-		err = s.write(func(tx *bbolt.Tx) error {
-			current, err := load(tx, it.id)
-			if err != nil {
-				return err
-			}
-			if err := errors.Join(tx.Bucket(dueBucket).Delete(place), unschedule(tx, current)); err != nil {
-				return err
-			}
-			it.state = s.advance(current.state, res)
-			if res.Verdict == delivery.Delivered {
-				return remove(tx, current)
-			}
-			return save(tx, it)
-		})
-	}
-	s.release(it.id)
-
-	deleted := errors.Is(err, ErrNotFound)
-	if err != nil && !deleted {
-		return err
-	}
-	delivered := res.Verdict == delivery.Delivered
-	if s.onOutcome != nil && res.Verdict != delivery.Interrupted && (delivered || !deleted) {
-		e := s.entry(it, false)
-		e.Attempts, e.Reason = res.Attempts, res.Reason
-		if delivered {
-			e.Status, e.NextAttempt = 0, time.Time{}
+// recall gives back all that is claimed ahead, so that no entry is started after its deletion.
+func (o *Outbox) recall() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for d := range o.dispatchers {
+		d.recalled = true
+		for l := range d.leading {
+			d.giveBack(l)
 		}
-		s.onOutcome(context.WithoutCancel(ctx), Outcome{Entry: e, Delivered: delivered, StatusCode: res.StatusCode, Err: res.Err})
 	}
-	return nil
-}
-
-func (s *store) advance(st state, res delivery.Result) state {
-	now, skew := s.clock.read()
-	st.attempts, st.unanswered = int64(res.Attempts), res.Unanswered
-	switch res.Verdict {
-	case delivery.Retry:
-		st.reason, st.next = res.Reason, now+res.Wait.Microseconds()+1 // the clock rounds down
-	case delivery.Failed:
-		st.reason, st.failed, st.failedAt = res.Reason, true, now-skew
-	}
-	return st
 }

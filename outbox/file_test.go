@@ -55,13 +55,13 @@ func TestRefusedFileIsUntouched(t *testing.T) {
 		return err
 	})
 	edit(t, newer, func(tx *bbolt.Tx) error {
-		return tx.Bucket([]byte("steady-outbox")).Put([]byte("format"), []byte("2"))
+		return tx.Bucket([]byte("steady-outbox")).Put([]byte("format"), []byte("3"))
 	})
 	for _, c := range []struct{ path, want string }{
 		{writeFile(t, []byte("hello")), "not an outbox file"},
 		{writeFile(t, bytes.Repeat([]byte("text\n"), 20_000)), "not an outbox file"},
 		{foreign, "not an outbox file"},
-		{newer, "format 2, newer than the 1"},
+		{newer, "format 3, newer than the 2"},
 		{writeFile(t, good[:100]), "damaged"},
 		{writeFile(t, good[:5000]), "damaged"},
 		{writeFile(t, good[:8192]), "cut short"},

@@ -13,9 +13,12 @@ import (
 
 var engine = conformance.Engine{
 	NewPlace: newPath,
-	Open:     func(path string, cfg outbox.Config) (conformance.Outbox, error) { return outbox.Open(path, cfg) },
-	Dump:     readFile,
-	Lapse:    func(*testing.T, string) {},
+	Open: func(path string, cfg outbox.Config) (conformance.Outbox, error) {
+		box, err := outbox.Open(path, cfg)
+		return conformance.Outbox{Outbox: box}, err
+	},
+	Dump:  readFile,
+	Lapse: func(*testing.T, string) {},
 }
 
 func TestMain(m *testing.M) {
@@ -26,10 +29,6 @@ func TestMain(m *testing.M) {
 func TestConformance(t *testing.T) { conformance.Run(t, engine) }
 
 func TestKill(t *testing.T) { conformance.Kill(t, engine, newPath(t), 1, nil) }
-
-func TestFormat1(t *testing.T) {
-	conformance.Format1(t, engine, writeFile(t, readFile(t, "testdata/format1.db")))
-}
 
 func newPath(t *testing.T) string { return filepath.Join(t.TempDir(), "outbox.db") }
 

@@ -3,8 +3,11 @@ package outbox_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -212,5 +215,189 @@ func TestClockSetBack(t *testing.T) {
 		require.Len(t, n.times, 2)
 		assert.Zero(t, n.times[0])
 		assert.InDelta(t, time.Hour, n.times[1], float64(time.Minute))
+	})
+}
+
+// Each bubble is a boot with the same wrong time, and a copy of the open file is what a power cut leaves.
+func TestWaitEndsOnADeviceWithNoClock(t *testing.T) {
+	var (
+		disk     []byte
+		requests int
+		boots    int
+	)
+	for ; requests < 2; boots++ {
+		require.Less(t, boots, 10)
+		synctest.Test(t, func(t *testing.T) {
+			n, path := always(503), writeFile(t, disk)
+			box := open(t, path, outbox.Config{Client: n.client(), Retry: steady.Retry{BaseDelay: 15 * time.Minute, Jitter: steady.NoJitter}})
+			if boots == 0 {
+				enqueue(t, box, "http://api.test", "x")
+			}
+			runFor(t, box, 5*time.Minute)
+			disk, requests = readFile(t, path), requests+len(n.times)
+		})
+	}
+	assert.GreaterOrEqual(t, boots, 3, "the wait keeps its length")
+}
+
+func TestRetryForThreeDays(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := always(503)
+		box := open(t, newPath(t), outbox.Config{Client: n.client(), RetryFor: 72 * time.Hour})
+		enqueue(t, box, "http://api.test", "x")
+		for start := time.Now(); len(conformance.List(t, box, outbox.Failed)) == 0; {
+			require.Less(t, time.Since(start), 80*time.Hour)
+			time.Sleep(time.Until(conformance.List(t, box, 0)[0].NextAttempt) + time.Second)
+			require.NoError(t, box.Drain(t.Context()))
+		}
+		assert.InDelta(t, 72*time.Hour, n.times[len(n.times)-1], float64(time.Minute))
+		assert.InDelta(t, 155, len(n.times), 50, "about two an hour")
+	})
+}
+
+// enqueueAll enqueues n requests, many to a commit.
+func enqueueAll(t *testing.T, box *outbox.Outbox, n int, request func(i int) (*http.Request, outbox.Options)) {
+	var wg sync.WaitGroup
+	for i := range n {
+		wg.Go(func() {
+			_, err := box.EnqueueWith(request(i))
+			assert.NoError(t, err)
+		})
+	}
+	wg.Wait()
+}
+
+func toHost(url string) func(int) (*http.Request, outbox.Options) {
+	return func(i int) (*http.Request, outbox.Options) {
+		return conformance.Post(strings.ReplaceAll(url, "N", strconv.Itoa(i)), "x"), outbox.Options{}
+	}
+}
+
+// hangs answers only live.test, and notes when, and the most requests that were in flight at once.
+type hangs struct {
+	start          time.Time
+	answered       atomic.Int64
+	inFlight, peak atomic.Int64
+}
+
+func (h *hangs) client() *http.Client {
+	h.start = time.Now()
+	return (&network{answer: func(req *http.Request) (int, error) {
+		if req.URL.Host == "live.test" {
+			h.answered.Store(int64(time.Since(h.start)) + 1)
+			return 200, nil
+		}
+		defer h.inFlight.Add(-1)
+		for n, peak := h.inFlight.Add(1), h.peak.Load(); n > peak && !h.peak.CompareAndSwap(peak, n); {
+			peak = h.peak.Load()
+		}
+		<-req.Context().Done()
+		return 0, req.Context().Err()
+	}}).client()
+}
+
+func TestHostsThatHangDelayAnotherByLessThanATimeout(t *testing.T) {
+	for _, hosts := range []int{500, 5000} {
+		synctest.Test(t, func(t *testing.T) {
+			h := new(hangs)
+			box := open(t, newPath(t), outbox.Config{Client: h.client()})
+			enqueueAll(t, box, hosts, toHost("http://N.test"))
+			time.Sleep(time.Millisecond) // so that it is the last in line
+			enqueue(t, box, "http://live.test", "x")
+			runFor(t, box, 29*time.Second)
+			assert.Positive(t, h.answered.Load())
+		})
+	}
+}
+
+func TestMaxInFlight(t *testing.T) {
+	for want, cfg := range map[int64]outbox.Config{16: {Concurrency: 2}, 5: {MaxInFlight: 5}, 40: {Concurrency: 2, MaxInFlight: 40}} {
+		synctest.Test(t, func(t *testing.T) {
+			h := new(hangs)
+			cfg.Client = h.client()
+			box := open(t, newPath(t), cfg)
+			enqueueAll(t, box, 100, toHost("http://N.test"))
+			runFor(t, box, time.Minute)
+			assert.Equal(t, want, h.peak.Load())
+		})
+	}
+}
+
+func TestBacklogOverAServersQuota(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var (
+			mu       sync.Mutex
+			accepted = map[time.Time]int{}
+		)
+		client := &http.Client{Transport: conformance.Transport(func(*http.Request) (*http.Response, error) {
+			mu.Lock()
+			defer mu.Unlock()
+			window := time.Now().Truncate(time.Minute)
+			if accepted[window]++; accepted[window] <= 30 {
+				return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+			}
+			wait := strconv.Itoa(int(time.Until(window.Add(time.Minute))/time.Second) + 1)
+			return &http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {wait}}, Body: http.NoBody}, nil
+		})}
+		box := open(t, newPath(t), outbox.Config{Client: client})
+		enqueueAll(t, box, 500, toHost("http://api.test"))
+		runFor(t, box, time.Hour)
+		assert.Empty(t, conformance.List(t, box, 0))
+	})
+}
+
+func TestSlowUplink(t *testing.T) {
+	for timeout, want := range map[time.Duration]int{0: 0, 30 * time.Second: 1} {
+		synctest.Test(t, func(t *testing.T) {
+			n := &network{answer: func(req *http.Request) (int, error) {
+				for { // 1 Mbit/s
+					if _, err := io.CopyN(io.Discard, req.Body, 125_000); err != nil {
+						return 200, nil
+					}
+					if time.Sleep(time.Second); req.Context().Err() != nil {
+						return 0, req.Context().Err()
+					}
+				}
+			}}
+			box := open(t, newPath(t), outbox.Config{Client: n.client(), Timeout: timeout})
+			enqueue(t, box, "http://api.test", strings.Repeat("x", 5<<20))
+			require.NoError(t, box.Drain(t.Context()))
+			assert.Len(t, conformance.List(t, box, 0), want, "a Timeout that is set includes the upload")
+		})
+	}
+}
+
+func TestDeadHostIsReportedOnceForEachChange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var (
+			n     = &network{answer: func(*http.Request) (int, error) { return 0, syscall.ECONNREFUSED }}
+			calls atomic.Int64
+		)
+		box := open(t, newPath(t), outbox.Config{Client: n.client(), OnOutcome: func(context.Context, outbox.Outcome) { calls.Add(1) }})
+		enqueueAll(t, box, 1000, toHost("http://dead.test"))
+		runFor(t, box, 5*time.Minute)
+		// Between two of its attempts, and before the first, an entry can become held once.
+		assert.LessOrEqual(t, int(calls.Load()), 2*len(n.times)+1000)
+		for _, e := range conformance.List(t, box, 0) {
+			require.NotEmpty(t, e.Reason)
+		}
+	})
+}
+
+func TestEntriesThatExpireOffline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		box := open(t, newPath(t), outbox.Config{Online: func(context.Context) bool { return false }, KeepFailed: time.Hour})
+		enqueueAll(t, box, 600, func(int) (*http.Request, outbox.Options) {
+			return conformance.Post("http://api.test", "x"), outbox.Options{Expires: time.Now().Add(time.Hour)}
+		})
+		for _, c := range []struct {
+			minutes int
+			want    [2]int
+		}{{59, [2]int{600, 0}}, {2, [2]int{0, 600}}, {58, [2]int{0, 600}}, {3, [2]int{}}} {
+			runFor(t, box, time.Duration(c.minutes)*time.Minute)
+			stats, err := box.Stats(t.Context())
+			require.NoError(t, err)
+			assert.Equal(t, c.want, [2]int{stats.Pending, stats.Failed})
+		}
 	})
 }

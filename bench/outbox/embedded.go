@@ -85,8 +85,7 @@ func measureBacklog(dir, url string) {
 	defer large.box.Close()
 	var c comparison
 	heap := peakHeap(func() { c = compare(small.round, large.round) })
-	row(fmt.Sprintf("Cost to enqueue and deliver with %d waiting, against %d", *backlog, *backlog/10),
-		comparison{a: c.b, b: c.a}.rates(), fmt.Sprintf("%.2f", c.ratio), "at most 2", c.ratio <= 2)
+	c.costAtMost("Cost to enqueue and deliver", 2)
 	row("Peak heap meanwhile", "", fmt.Sprintf("%.1f MiB", heap), "under 64 MiB", heap < 64)
 }
 

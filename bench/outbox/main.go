@@ -18,6 +18,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 var (
@@ -25,7 +27,7 @@ var (
 	rounds  = flag.Int("rounds", 7, "rounds of each comparison; the median ratio is shown")
 	count   = flag.Int("n", 2000, "requests in a round")
 	backlog = flag.Int("backlog", 1_000_000, "the larger backlog; the smaller is a tenth of it")
-	only    = flag.String("only", "enqueue,backlog,postgres", "what to measure")
+	only    = flag.String("only", "enqueue,backlog,river,groups,search,upgrade", "what to measure")
 
 	body   = bytes.Repeat([]byte("0123456789abcdef"), 16)
 	missed bool
@@ -55,8 +57,14 @@ func measure(dir string) {
 			measureEnqueue(dir, server.URL)
 		case "backlog":
 			measureBacklog(dir, server.URL)
-		case "postgres":
-			measurePostgres(server.URL)
+		case "river":
+			withPostgres(func(pool *pgxpool.Pool) { measureRiver(pool, server.URL) })
+		case "groups":
+			withPostgres(func(pool *pgxpool.Pool) { measureGroups(dir, pool, server.URL) })
+		case "search":
+			withPostgres(func(pool *pgxpool.Pool) { measureSearch(dir, pool) })
+		case "upgrade":
+			withPostgres(func(pool *pgxpool.Pool) { measureUpgrade(dir, pool) })
 		default:
 			log.Panicf("-only: no measure is called %q", name)
 		}
@@ -70,7 +78,7 @@ type comparison struct{ a, b, ratio float64 }
 func compare(a, b func() float64) comparison {
 	a()
 	b()
-	var as, bs, ratios []float64
+	var as, bs []float64
 	for i := range *rounds {
 		var x, y float64
 		if i%2 == 0 {
@@ -78,7 +86,16 @@ func compare(a, b func() float64) comparison {
 		} else {
 			y, x = b(), a()
 		}
-		as, bs, ratios = append(as, x), append(bs, y), append(ratios, x/y)
+		as, bs = append(as, x), append(bs, y)
+	}
+	return summarize(as, bs)
+}
+
+// summarize takes the rates of two subjects, round by round.
+func summarize(as, bs []float64) comparison {
+	ratios := make([]float64, len(as))
+	for i := range as {
+		ratios[i] = as[i] / bs[i]
 	}
 	return comparison{median(as), median(bs), median(ratios)}
 }
@@ -90,6 +107,12 @@ func median(values []float64) float64 {
 
 func (c comparison) atLeast(measure string, target float64) {
 	row(measure, c.rates(), fmt.Sprintf("%.2f", c.ratio), fmt.Sprintf("at least %g", target), c.ratio >= target)
+}
+
+// costAtMost is for a comparison of a small store with a large one.
+func (c comparison) costAtMost(measure string, target float64) {
+	row(fmt.Sprintf("%s with %d entries, against %d", measure, *backlog, *backlog/10),
+		comparison{a: c.b, b: c.a}.rates(), fmt.Sprintf("%.2f", c.ratio), fmt.Sprintf("at most %g", target), c.ratio <= target)
 }
 
 func (c comparison) rates() string { return fmt.Sprintf("%.0f/s and %.0f/s", c.a, c.b) }

@@ -19,7 +19,8 @@ import (
 	"github.com/steady/steady/outbox/pgoutbox"
 )
 
-// Bare River gets the settings that pgoutbox has by default.
+// Bare River gets as many connections to the server as pgoutbox has by default, eight workers for each,
+// and a fetch cooldown far below its own default of 100 ms, which would cap its rate.
 const (
 	riverWorkers  = 64
 	fetchCooldown = 5 * time.Millisecond
@@ -37,24 +38,30 @@ func (webhook) Kind() string { return "webhook" }
 // A subject is a queue on PostgreSQL.
 type subject struct {
 	pool    *pgxpool.Pool
-	schema  string
+	table   string
+	left    string // the condition of a row that is not done
 	enqueue func()
 	run     func(context.Context)
 }
 
-func measurePostgres(url string) {
+func withPostgres(f func(*pgxpool.Pool)) {
 	cluster := must(pgtest.Start())
 	defer func() { check(cluster.Stop()) }()
-	ctx := context.Background()
-	pool := must(pgxpool.New(ctx, cluster.URL+"&pool_max_conns=16"))
+	pool := must(pgxpool.New(context.Background(), cluster.URL+"&pool_max_conns=16"))
 	defer pool.Close()
+	f(pool)
+}
 
-	box := must(pgoutbox.Open(ctx, pool, pgoutbox.Config{Schema: "ours"}))
+func measureRiver(pool *pgxpool.Pool, url string) {
+	box := must(pgoutbox.Open(context.Background(), pool, pgoutbox.Config{Schema: "ours"}))
 	defer box.Close()
-	ours := subject{pool, "ours", func() { must(box.Enqueue(post(url))) }, func(ctx context.Context) { check(box.Run(ctx)) }}
+	ours := subject{
+		pool, "ours.outbox_entries", "true",
+		func() { must(box.Enqueue(post(url))) }, func(ctx context.Context) { check(box.Run(ctx)) },
+	}
 	bare := bareRiver(pool, url)
-	compare(ours.enqueueRate, bare.enqueueRate).atLeast("pgoutbox enqueueing, against bare River", 0.7)
-	compare(ours.deliveryRate, bare.deliveryRate).atLeast("pgoutbox delivering, against bare River", 0.7)
+	compare(ours.enqueueRate, bare.enqueueRate).atLeast("pgoutbox enqueueing, against bare River", 0.9)
+	compare(ours.deliveryRate, bare.deliveryRate).atLeast("pgoutbox delivering, against bare River", 1)
 }
 
 func bareRiver(pool *pgxpool.Pool, url string) subject {
@@ -78,14 +85,14 @@ func bareRiver(pool *pgxpool.Pool, url string) subject {
 		req := post(url)
 		must(client.Insert(ctx, webhook{req.URL.String(), req.Header, body}, nil))
 	}
-	return subject{pool, "bare", enqueue, func(ctx context.Context) {
+	return subject{pool, "bare.river_job", "state <> 'completed'", enqueue, func(ctx context.Context) {
 		check(client.Start(ctx))
 		<-client.Stopped()
 	}}
 }
 
 func (s subject) fill(n int) float64 {
-	must(s.pool.Exec(context.Background(), fmt.Sprintf(`TRUNCATE %s.river_job`, s.schema)))
+	must(s.pool.Exec(context.Background(), `TRUNCATE `+s.table))
 	return rate(n, func() { repeat(n, connections, s.enqueue) })
 }
 
@@ -97,7 +104,7 @@ func (s subject) deliveryRate() float64 {
 	n := 5 * *count
 	s.fill(n)
 	ctx, stop := context.WithCancel(context.Background())
-	must(s.pool.Exec(ctx, fmt.Sprintf(`ANALYZE %s.river_job`, s.schema)))
+	must(s.pool.Exec(ctx, `ANALYZE `+s.table))
 	stopped := make(chan struct{})
 	defer func() {
 		stop()
@@ -108,7 +115,7 @@ func (s subject) deliveryRate() float64 {
 			defer close(stopped)
 			s.run(ctx)
 		}()
-		unfinished := fmt.Sprintf(`SELECT EXISTS (SELECT FROM %s.river_job WHERE state <> 'completed')`, s.schema)
+		unfinished := fmt.Sprintf(`SELECT EXISTS (SELECT FROM %s WHERE %s)`, s.table, s.left)
 		for left, ticks := true, time.Tick(25*time.Millisecond); left; {
 			<-ticks
 			check(s.pool.QueryRow(ctx, unfinished).Scan(&left))

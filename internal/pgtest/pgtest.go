@@ -117,18 +117,22 @@ func binaries() (string, error) {
 	if dir := find(); dir != "" {
 		return dir, nil
 	}
-	fmt.Fprintln(os.Stderr, "no PostgreSQL server found: installing the postgresql package with apt-get")
-	// One broken source fails the update, and a machine that has just booted may be running apt itself.
-	install := []string{"sh", "-c", "apt-get update; DEBIAN_FRONTEND=noninteractive " +
-		"apt-get install -y --no-install-recommends -o DPkg::Lock::Timeout=300 postgresql"}
-	if os.Geteuid() != 0 {
-		install = append([]string{"sudo", "-n"}, install...)
-	}
-	err := run(exec.Command(install[0], install[1:]...))
+	err := install("postgresql")
 	if dir := find(); dir != "" {
 		return dir, nil
 	}
 	return "", errors.Join(errors.New("the tests need a PostgreSQL server: install one, and put its initdb and pg_ctl on PATH"), err)
+}
+
+func install(pkg string) error {
+	fmt.Fprintf(os.Stderr, "installing the %s package with apt-get\n", pkg)
+	// One broken source fails the update, and a machine that has just booted may be running apt itself.
+	args := []string{"sh", "-c", "apt-get update; DEBIAN_FRONTEND=noninteractive " +
+		"apt-get install -y --no-install-recommends -o DPkg::Lock::Timeout=300 " + pkg}
+	if os.Geteuid() != 0 {
+		args = append([]string{"sudo", "-n"}, args...)
+	}
+	return run(exec.Command(args[0], args[1:]...))
 }
 
 func find() string {

@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"log"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/steady/steady/internal/pgtest"
@@ -50,32 +50,24 @@ var engine = conformance.Engine{
 		schema, url, _ := strings.Cut(place, " ")
 		pool, err := pgxpool.New(context.Background(), url)
 		if err != nil {
-			return nil, err
+			return conformance.Outbox{}, err
 		}
 		box, err := pgoutbox.Open(context.Background(), pool, pgoutbox.Config{Config: cfg, Schema: schema})
 		if err != nil {
 			pool.Close()
+			return conformance.Outbox{}, err
 		}
-		return pooled{box, sync.OnceFunc(pool.Close)}, err
+		return conformance.Outbox{Outbox: box.Outbox, Release: pool.Close}, nil
 	},
 	Dump: func(t *testing.T, place string) []byte {
 		schema, _, _ := strings.Cut(place, " ")
-		return query[[]byte](t, schema, `SELECT string_agg(convert_to(j::text, 'UTF8') || decode(args->>'request', 'base64'), '') FROM %s.river_job j`)
+		return query[[]byte](t, schema, `SELECT string_agg(convert_to(e::text, 'UTF8') || request || coalesce(body, '') ||
+			decode(coalesce(history->0->>'excerpt', ''), 'base64'), '' ORDER BY id) FROM %s.outbox_entries e`)
 	},
 	Lapse: func(t *testing.T, place string) {
 		schema, _, _ := strings.Cut(place, " ")
-		exec(t, schema, `UPDATE %s.river_job SET attempted_at = attempted_at - interval '1 min', scheduled_at = scheduled_at - interval '1 min'`)
+		exec(t, schema, `UPDATE %s.outbox_entries SET next_attempt_at = now() WHERE status = 'processing'`)
 	},
-}
-
-type pooled struct {
-	*pgoutbox.Outbox
-	closePool func()
-}
-
-func (p pooled) Close() error {
-	defer p.closePool()
-	return p.Outbox.Close()
 }
 
 func newSchema() string { return fmt.Sprint("outbox_", schemas.Add(1)) }
@@ -100,6 +92,18 @@ func query[T any](t *testing.T, schema, sql string) T {
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	conformance.Run(t, engine)
+}
+
+func TestConformanceThroughPgBouncer(t *testing.T) {
+	t.Parallel()
+	bouncer, err := cluster.StartBouncer()
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, bouncer.Stop()) })
+	pooled := engine
+	pooled.NewPlace = func(*testing.T) string { return newSchema() + " " + bouncer.URL }
+	conformance.Run(t, pooled)
+	assert.Zero(t, query[int](t, "", `SELECT count(*) FROM pg_locks l JOIN pg_stat_activity a USING (pid)
+		WHERE l.locktype = 'advisory' AND a.state = 'idle' AND a.state_change < now() - interval '1 s'`), "a lock has outlived its transaction")
 }
 
 // TestKill ends by waiting for the dead workers' leases to lapse in earnest.

@@ -2,71 +2,119 @@ package pgoutbox
 
 import (
 	"context"
+	_ "embed"
 	"errors"
 	"fmt"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/riverqueue/river/riverdriver/riverpgxv5"
-	"github.com/riverqueue/river/rivermigrate"
 
-	"github.com/steady/steady/outbox/internal/record"
+	"github.com/steady/steady/outbox/driver"
 )
 
-// migrate runs no DDL on a schema that is up to date, so a role without that right can open it.
-func (s *store) migrate(ctx context.Context) error {
-	// River's migrations take no lock, and cannot share a transaction. The connection that holds
-	// ours leaves the pool, which may have only one, and closing it unlocks.
-	pooled, err := s.pool.Acquire(ctx)
-	if err != nil {
-		return err
-	}
-	conn := pooled.Hijack()
-	defer conn.Close(context.WithoutCancel(ctx))
-	if _, err := conn.Exec(ctx, `SELECT pg_advisory_lock(hashtextextended('steady outbox ' || $1, 0))`, s.schema); err != nil {
-		return err
-	}
+// format is the version that this release writes. It reads every earlier one.
+const format = 2
 
-	var hasSchema, hasFormat, hasRiver, hasIndex bool
-	err = conn.QueryRow(ctx, s.sql(`SELECT to_regnamespace('{schema}') IS NOT NULL,
-		to_regclass('{schema}.outbox_format') IS NOT NULL, to_regclass('{schema}.river_job') IS NOT NULL,
-		to_regclass('{schema}.outbox_lanes') IS NOT NULL`)).Scan(&hasSchema, &hasFormat, &hasRiver, &hasIndex)
-	if err != nil {
-		return err
-	}
-	if hasRiver && !hasFormat {
-		return errors.New("it holds another program's River tables; give the outbox a schema of its own")
-	}
-	if !hasSchema {
-		if _, err := conn.Exec(ctx, s.sql(`CREATE SCHEMA {schema}`)); err != nil {
+// idGap is left between the ids of format 1 and the new ones, for producers of the old release that still run.
+const idGap = 1_000_000_000
+
+var (
+	//go:embed schema.sql
+	schemaSQL string
+	//go:embed format1.sql
+	format1SQL string
+)
+
+// open runs no DDL on a schema that is up to date, so a role without that right can open it.
+func (s *store) open(ctx context.Context, upgrade bool) error {
+	err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		found, err := s.survey(ctx, tx)
+		switch {
+		case err != nil || found.version == format:
 			return err
+		case upgrade:
+			return s.upgrade(ctx, tx)
+		case found.version == 0:
+			return fmt.Errorf("it holds no outbox: %w", fs.ErrNotExist)
 		}
+		return driver.ErrOldFormat
+	})
+	if err == nil && upgrade {
+		err = s.adopt(ctx)
 	}
-	if err := s.checkFormat(ctx, conn, hasFormat); err != nil {
-		return err
+	if err == nil {
+		err = s.readClock(ctx)
 	}
-
-	migrator, err := rivermigrate.New(riverpgxv5.New(s.pool), &rivermigrate.Config{Schema: s.schema, Logger: s.logger})
-	if err != nil {
-		return err
-	}
-	if _, err := migrator.Migrate(ctx, rivermigrate.DirectionUp, nil); err != nil || hasIndex {
-		return err
-	}
-	_, err = conn.Exec(ctx, s.sql(`CREATE INDEX outbox_lanes ON {schema}.river_job ((`+laneSQL+`), scheduled_at) WHERE `+waitingSQL))
 	return err
 }
 
-func (s *store) checkFormat(ctx context.Context, conn *pgx.Conn, exists bool) error {
-	if !exists {
-		_, err := conn.Exec(ctx, s.sql(fmt.Sprintf(`CREATE TABLE {schema}.outbox_format AS SELECT %d AS version`, record.Format)))
+// contents is what a schema holds.
+type contents struct {
+	exists, hasRiver bool
+	version          int // zero for no outbox
+}
+
+// survey reads the catalogs themselves, whose caches may be older than a lock that was waited for.
+func (s *store) survey(ctx context.Context, db querier) (c contents, err error) {
+	var tables []string
+	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1::text),
+		ARRAY(SELECT relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+			WHERE nspname = $1::text AND relname IN ('outbox_format', 'river_job'))`, s.schema).Scan(&c.exists, &tables)
+	if c.hasRiver = slices.Contains(tables, "river_job"); slices.Contains(tables, "outbox_format") {
+		err = db.QueryRow(ctx, s.sql(`SELECT version FROM {schema}.outbox_format`)).Scan(&c.version)
+	}
+	switch {
+	case err != nil:
+		return c, err
+	case c.hasRiver && c.version == 0:
+		return c, errors.New("it holds another program's River tables; give the outbox a schema of its own")
+	case c.version > format:
+		return c, fmt.Errorf("it has format %d, newer than the %d that this release reads", c.version, format)
+	}
+	return c, nil
+}
+
+// upgrade makes the tables. Its lock ends with the transaction, and so is safe through a pooler.
+func (s *store) upgrade(ctx context.Context, tx pgx.Tx) error {
+	if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended('steady outbox schema ' || $1, 0))`, s.schema); err != nil {
 		return err
 	}
-	var format int
-	if err := conn.QueryRow(ctx, s.sql(`SELECT version FROM {schema}.outbox_format`)).Scan(&format); err != nil {
+	found, err := s.survey(ctx, tx)
+	if err != nil || found.version == format {
 		return err
 	}
-	if format > record.Format {
-		return fmt.Errorf("it has format %d, newer than the %d that this release reads", format, record.Format)
+	ddl, firstID := schemaSQL, int64(1)
+	if !found.exists {
+		ddl = `CREATE SCHEMA {schema};` + ddl
 	}
-	return nil
+	if found.hasRiver {
+		if err := tx.QueryRow(ctx, s.sql(`SELECT last_value FROM {schema}.river_job_id_seq`)).Scan(&firstID); err != nil {
+			return err
+		}
+	}
+	if found.version == 1 {
+		firstID += idGap
+	}
+	_, err = tx.Exec(ctx, s.sql(strings.ReplaceAll(ddl, "{first_id}", strconv.FormatInt(firstID, 10))))
+	return err
+}
+
+// adopt moves what is in the table of format 1 to that of format 2, a batch to a transaction. It is
+// called for as long as the old table exists, since a process of the old release may still write to it.
+func (s *store) adopt(ctx context.Context) error {
+	var hasRiver bool
+	if err := s.pool.QueryRow(ctx, s.sql(`SELECT to_regclass('{schema}.river_job') IS NOT NULL`)).Scan(&hasRiver); err != nil || !hasRiver {
+		return err
+	}
+	for last := int64(0); ; {
+		err := s.transact(ctx, func(b *pgx.Batch) {
+			b.Queue(s.sql(format1SQL), last).QueryRow(func(row pgx.Row) error { return row.Scan(&last) })
+		})
+		if err != nil || last == 0 {
+			return err
+		}
+	}
 }

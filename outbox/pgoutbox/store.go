@@ -5,62 +5,122 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/steady/steady/outbox"
-	"github.com/steady/steady/outbox/internal/group"
-	"github.com/steady/steady/outbox/internal/record"
+	"github.com/steady/steady/outbox/driver"
 )
 
-// A store keeps entries in River's table.
+// These bound the queries that no caller can cancel.
+const (
+	queryTime    = 20 * time.Second
+	transferTime = 2 * time.Minute // of one that may carry a large body
+)
+
+// A store is a [driver.Store] on the tables of schema.sql.
 type store struct {
-	pool      *pgxpool.Pool
-	schema    string
-	logger    *slog.Logger
-	codec     *record.Codec
-	onOutcome func(context.Context, outbox.Outcome)
+	pool   *pgxpool.Pool
+	schema string
+	logger *slog.Logger
+	wake   func(driver.Due)
 
-	clock    atomic.Pointer[reading]
-	removals group.Committer[*removal]
-
-	mu     sync.Mutex
-	leases map[lease]struct{}
+	statements sync.Map // see sql
+	clock      atomic.Pointer[reading]
+	leases     *chore[lease]
+	news       *chore[driver.Lane]
+	untidy     *chore[struct{}]
+	notifiedAt atomic.Int64 // when a caller's transaction last carried a notification
 }
 
-func newStore(pool *pgxpool.Pool, codec *record.Codec, cfg Config) *store {
-	s := &store{pool: pool, schema: cfg.Schema, logger: cfg.Logger, codec: codec, onOutcome: cfg.OnOutcome, leases: map[lease]struct{}{}}
-	s.removals.Commit = s.removeAll
+func newStore(pool *pgxpool.Pool, schema string, logger *slog.Logger) *store {
+	s := &store{pool: pool, schema: schema, logger: logger}
+	s.leases = &chore[lease]{delay: renewal, repeat: true, do: s.renew}
+	s.news = &chore[driver.Lane]{delay: notifyGap, do: s.notify}
+	s.untidy = &chore[struct{}]{delay: pollTime, do: func(ctx context.Context, _ []struct{}) { s.log(s.tidy(ctx)) }}
 	return s
 }
 
-func (s *store) sql(query string) string {
-	// River has checked that the name is a plain word, so it is safe in a literal too.
-	return strings.ReplaceAll(query, "{schema}", pgx.Identifier{s.schema}.Sanitize())
+// OnDue implements driver.Store.
+func (s *store) OnDue(wake func(driver.Due)) { s.wake = wake }
+
+// Outlive implements driver.Store. A database that is down comes back.
+func (s *store) Outlive(err error) bool {
+	s.log(err)
+	return true
 }
 
-func (s *store) logError(err error) { s.logger.Error("pgoutbox: database error", "error", err) }
-
-func (s *store) jobs(ctx context.Context, query string, params ...any) ([]job, error) {
-	rows, _ := s.pool.Query(ctx, s.sql(query), params...) // CollectRows reports the error
-	jobs, err := pgx.CollectRows(rows, scanJob)
-	return jobs, wrap(err)
+// Close implements driver.Store.
+func (s *store) Close() error {
+	s.leases.stop()
+	s.news.stop()
+	s.untidy.stop()
+	return nil
 }
 
-func (s *store) job(ctx context.Context, query string, params ...any) (job, error) {
-	jobs, err := s.jobs(ctx, query, params...)
-	if err != nil {
-		return job{}, err
+func (s *store) log(err error) {
+	if err != nil && !errors.Is(err, context.Canceled) {
+		s.logger.Error("pgoutbox: database error", "error", err)
 	}
-	if len(jobs) == 0 {
-		return job{}, outbox.ErrNotFound
+}
+
+// sql puts the schema into a statement.
+func (s *store) sql(statement string) string {
+	if done, ok := s.statements.Load(statement); ok {
+		return done.(string)
 	}
-	return jobs[0], nil
+	done := strings.ReplaceAll(statement, "{schema}", pgx.Identifier{s.schema}.Sanitize())
+	s.statements.Store(statement, done)
+	return done
+}
+
+// A querier is the pool or a transaction.
+type querier interface {
+	Query(context.Context, string, ...any) (pgx.Rows, error)
+	QueryRow(context.Context, string, ...any) pgx.Row
+}
+
+// db is the caller's transaction, if there is one.
+func (s *store) db(ctx context.Context) querier {
+	if tx := callersTx(ctx); tx != nil {
+		return tx
+	}
+	return s.pool
+}
+
+// byIndex keeps a transaction's plans on their indexes. A queue's statistics are seldom true, and a
+// plan made while it was empty would scan a whole backlog.
+const byIndex = `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+	set_config('enable_sort', 'off', true), set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
+	set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true)`
+
+// transact runs the statements that queue adds as one transaction, in one round trip. Each statement
+// sees all that was committed before it. After a deadlock, queue is called again.
+func (s *store) transact(ctx context.Context, queue func(*pgx.Batch)) error {
+	for tries := 1; ; tries++ {
+		b := new(pgx.Batch)
+		b.Queue(`BEGIN ISOLATION LEVEL READ COMMITTED`)
+		b.Queue(byIndex)
+		queue(b)
+		b.Queue(`COMMIT`)
+		err := s.pool.SendBatch(ctx, b).Close()
+		if pgErr := new(pgconn.PgError); tries == 3 || !errors.As(err, &pgErr) || pgErr.Code != "40P01" {
+			return wrap(err)
+		}
+	}
+}
+
+// collect returns a callback for a statement of a batch, which leaves its rows in *into.
+func collect[T any](into *[]T, scan pgx.RowToFunc[T]) func(pgx.Rows) error {
+	return func(rows pgx.Rows) (err error) {
+		*into, err = pgx.CollectRows(rows, scan)
+		return err
+	}
 }
 
 func wrap(err error) error {
@@ -70,62 +130,21 @@ func wrap(err error) error {
 	return fmt.Errorf("pgoutbox: %w", err)
 }
 
-func (s *store) entry(j job) outbox.Entry {
-	rec := j.args.record()
-	e := outbox.Entry{
-		ID:        strconv.FormatInt(j.id, 10),
-		Key:       rec.Key,
-		Status:    j.status,
-		Attempts:  j.progress.Attempts,
-		CreatedAt: j.createdAt.Local(), // River gives UTC, and pgx local time
-		Host:      rec.Host(),
-		Reason:    j.progress.Reason,
-	}
-	if j.finalizedAt != nil {
-		e.FailedAt = j.finalizedAt.Local()
-		return e
-	}
-	e.NextAttempt = j.scheduledAt.Local()
-	if !s.codec.CanOpen(rec) {
-		e.Reason = outbox.ErrSealed.Error()
-	}
-	return e
+// A reading pairs the database's clock with ours. The schedule is kept in the database's,
+// so the workers' clocks need not agree.
+type reading struct{ theirs, ours time.Time }
+
+// Now implements driver.Store.
+func (s *store) Now() time.Time {
+	r := s.clock.Load()
+	return r.theirs.Add(time.Since(r.ours))
 }
 
-func (s *store) get(ctx context.Context, id int64) (job, error) {
-	return s.job(ctx, `SELECT `+headSQL+` FROM {schema}.river_job WHERE id = $1 AND state <> 'completed'`, id)
-}
-
-// page returns the next few entries, and the id to go on after: zero at the end.
-func (s *store) page(ctx context.Context, status outbox.Status, after int64) (entries []outbox.Entry, last int64, err error) {
-	if status < 0 || status > outbox.Failed {
-		return nil, 0, fmt.Errorf("pgoutbox: cannot list %v", status)
-	}
-	jobs, err := s.jobs(ctx, `SELECT `+headSQL+` FROM {schema}.river_job
-		WHERE id > $1 AND state <> 'completed' AND $2 IN (0, `+statusSQL+`) ORDER BY id LIMIT 256`, after, int(status))
-	for _, j := range jobs {
-		entries, last = append(entries, s.entry(j)), j.id
-	}
-	return entries, last, err
-}
-
-func (s *store) replay(ctx context.Context, id int64) (job, error) {
-	j, err := s.job(ctx, `UPDATE {schema}.river_job
-		SET state = 'pending', scheduled_at = now(), finalized_at = NULL, metadata = metadata - 'attempts' - 'reason'
-		WHERE id = $1 AND `+statusSQL+` IN (1, 3) RETURNING `+headSQL, id)
-	if errors.Is(err, outbox.ErrNotFound) {
-		if _, err = s.get(ctx, id); err == nil {
-			err = outbox.ErrInFlight
-		}
-	}
-	return j, err
-}
-
-// delete is not River's JobDelete, which refuses a job that is running.
-func (s *store) delete(ctx context.Context, id int64) error {
-	tag, err := s.pool.Exec(ctx, s.sql(`DELETE FROM {schema}.river_job WHERE id = $1`), id)
-	if err == nil && tag.RowsAffected() == 0 {
-		return outbox.ErrNotFound
+func (s *store) readClock(ctx context.Context) error {
+	var now time.Time
+	err := s.pool.QueryRow(ctx, `SELECT clock_timestamp()`).Scan(&now)
+	if err == nil {
+		s.clock.Store(&reading{theirs: now, ours: time.Now()})
 	}
 	return wrap(err)
 }

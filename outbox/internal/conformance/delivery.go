@@ -32,9 +32,10 @@ var deliveryTests = map[string]func(*rig){
 		r.deliver()
 
 		o := r.outcome()
-		assert.Equal(r, outbox.Outcome{Entry: o.Entry, Delivered: true, StatusCode: 204}, o)
+		assert.Equal(r, outbox.Outcome{Entry: o.Entry, Delivered: true, StatusCode: 204, Response: o.Response}, o)
 		assert.Equal(r, []any{e.ID, "k\xff", 1}, []any{o.Entry.ID, o.Entry.Key, o.Entry.Attempts})
 		assert.Zero(r, o.Entry.Status)
+		assert.Equal(r, []string{"delivered", "PATCH", s.URL + "/a%2Fb"}, []string{o.Entry.Status.String(), o.Entry.Method, o.Entry.URL})
 		assert.True(r, o.Entry.NextAttempt.IsZero())
 		assert.Equal(r, []Hit{{"PATCH", "virtual.test", "/a%2Fb?q=%ff&q=2", "\x00\xff\xfe", http.Header{
 			"X-Many": {"2", "1"}, "X-Latin": {"caf\xe9"}, "Idempotency-Key": {"k\xff"},
@@ -75,7 +76,7 @@ var deliveryTests = map[string]func(*rig){
 		assert.WithinDuration(r, time.Now(), failed.FailedAt, Patience)
 		assert.Equal(r, outbox.Entry{
 			ID: e.ID, Key: e.Key, Host: e.Host, CreatedAt: e.CreatedAt, FailedAt: failed.FailedAt,
-			Status: outbox.Failed, Attempts: 6, Reason: "HTTP 503 Service Unavailable",
+			Status: outbox.Failed, Attempts: 6, Reason: "HTTP 503 Service Unavailable", Method: "POST", URL: s.URL,
 		}, failed)
 
 		mended.Store(true)
@@ -113,14 +114,30 @@ var deliveryTests = map[string]func(*rig){
 		assert.Equal(r, outbox.Failed, r.outcome().Entry.Status)
 	},
 
-	"Retry-After is a floor, however long": func(r *rig) {
+	"Retry-After is a floor, up to a day": func(r *rig) {
 		r.open(outbox.Config{Retry: quick})
 		r.deliver()
-		for hint, least := range map[string]time.Duration{"86400": 24 * time.Hour, "9223372037": 50 * 365 * 24 * time.Hour} {
+		for hint, wait := range map[string]time.Duration{"7200": 2 * time.Hour, "1798761600": 24 * time.Hour, "9223372037": 24 * time.Hour} {
 			start := time.Now()
 			e := r.enqueue(Post(r.server(Answer(429, "Retry-After", hint)).URL, "x"))
 			assert.Equal(r, outbox.Pending, r.outcome().Entry.Status)
-			assert.True(r, r.get(e.ID).NextAttempt.After(start.Add(least)))
+			assert.WithinRange(r, r.get(e.ID).NextAttempt, start.Add(wait), start.Add(wait+Patience))
+		}
+	},
+
+	"an overloaded Envoy is tried again, and a server that says never is not": func(r *rig) {
+		r.open(outbox.Config{Retry: slow})
+		r.deliver()
+		for _, c := range []struct {
+			answer http.HandlerFunc
+			want   outbox.Status
+		}{
+			{Answer(503, "X-Envoy-Overloaded", "true"), outbox.Pending},
+			{Answer(400, "X-Envoy-Overloaded", "true"), outbox.Failed},
+			{Answer(503, "X-Should-Retry", "false"), outbox.Failed},
+		} {
+			r.enqueue(Post(r.server(c.answer).URL, "x"))
+			assert.Equal(r, c.want, r.outcome().Entry.Status)
 		}
 	},
 

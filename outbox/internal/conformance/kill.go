@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -11,6 +12,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -42,8 +44,16 @@ func BeWorker(e Engine) {
 	if err != nil {
 		panic(err)
 	}
+	if way == "open" {
+		fmt.Println("opened")
+		select {}
+	}
 	for g := 0; url != "" && g < 4; g++ {
-		go enqueueForever(box, url, fmt.Sprintf("%s.%d", name, g))
+		go enqueueForever(box, url, fmt.Sprintf("%s.%d", name, g), g%2 == 0)
+	}
+	if way == "send" {
+		_, _, err := box.Send(Post(os.Args[3], "x"), outbox.Options{})
+		panic(err)
 	}
 	if way == "drain" {
 		panic(box.Drain(context.Background()))
@@ -51,8 +61,8 @@ func BeWorker(e Engine) {
 	panic(box.Run(context.Background()))
 }
 
-// enqueueForever prints the body of each request that Enqueue acknowledges.
-func enqueueForever(box Outbox, url, name string) {
+// enqueueForever prints the body of each request that Enqueue or Send acknowledges.
+func enqueueForever(box Outbox, url, name string, grouped bool) {
 	ticks := time.Tick(5 * time.Millisecond)
 	for i := 0; ; i++ {
 		<-ticks
@@ -61,10 +71,29 @@ func enqueueForever(box Outbox, url, name string) {
 		if i%2 == 0 {
 			req.Header.Set("Idempotency-Key", body)
 		}
-		if _, err := box.Enqueue(req); err == nil {
+		var opts outbox.Options
+		if grouped {
+			opts.Group = name
+			req.Header.Set("Position", strconv.Itoa(i))
+		}
+		if store(box, req, opts, i%3 == 0) {
 			fmt.Println(body)
 		}
 	}
+}
+
+// store reports whether the outbox took the request on.
+func store(box Outbox, req *http.Request, opts outbox.Options, now bool) bool {
+	if !now {
+		_, err := box.EnqueueWith(req, opts)
+		return err == nil
+	}
+	resp, _, err := box.Send(req, opts)
+	if err != nil {
+		return errors.Is(err, outbox.ErrQueued)
+	}
+	resp.Body.Close()
+	return true
 }
 
 // A worker is a process that enqueues and delivers.
@@ -111,16 +140,25 @@ func (w *worker) await(t *testing.T, n int) {
 	}
 }
 
-// A ledger is a server that honours idempotency keys, and is sometimes unavailable.
-type ledger struct {
+// A Ledger is a server that honours idempotency keys, and is sometimes unavailable.
+type Ledger struct {
 	mu      sync.Mutex
 	rand    *rand.Rand
 	done    map[string]bool // by key; false while it is running
 	runs    map[string]int  // by body
 	repeats int
+
+	last     map[string]int // by group: the position that last ran
+	disorder []string       // bodies that ran after a later one of their group
 }
 
-func (l *ledger) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+// NewLedger returns one that has run nothing.
+func NewLedger() *Ledger {
+	return &Ledger{rand: rand.New(rand.NewPCG(3, 4)), done: map[string]bool{}, runs: map[string]int{}, last: map[string]int{}}
+}
+
+// ServeHTTP implements http.Handler.
+func (l *Ledger) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	body, err := io.ReadAll(req.Body)
 	key := req.Header.Get("Idempotency-Key")
 	l.mu.Lock()
@@ -137,6 +175,13 @@ func (l *ledger) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	default:
 		l.done[key] = false
 		l.runs[string(body)]++
+		if position, err := strconv.Atoi(req.Header.Get("Position")); err == nil {
+			group := string(body[:bytes.LastIndexByte(body, '.')])
+			if position < l.last[group] {
+				l.disorder = append(l.disorder, string(body))
+			}
+			l.last[group] = position
+		}
 		work := time.After(time.Duration(l.rand.IntN(5000)) * time.Microsecond) // so that kills land inside it
 		l.mu.Unlock()
 		<-work
@@ -146,11 +191,12 @@ func (l *ledger) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 }
 
 // Kill sends SIGKILL 50 times, at random moments, to workers that enqueue and deliver. Every entry that
-// was acknowledged must then arrive, and run once. halfway, unless it is nil, is called in mid-run.
+// was acknowledged must then arrive, and run once, in the order of its group.
+// halfway, unless it is nil, is called in mid-run.
 func Kill(t *testing.T, e Engine, place string, workers int, halfway func()) {
 	const kills = 50
 	random := rand.New(rand.NewPCG(1, 2))
-	l := &ledger{rand: rand.New(rand.NewPCG(3, 4)), done: map[string]bool{}, runs: map[string]int{}}
+	l := NewLedger()
 	server := httptest.NewServer(l)
 	defer server.Close()
 
@@ -187,13 +233,22 @@ func Kill(t *testing.T, e Engine, place string, workers int, halfway func()) {
 	stop()
 
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	t.Logf("%d acknowledged, %d run, %d repeats absorbed by their keys; empty %v after the last kill",
 		len(acked), len(l.runs), l.repeats, time.Since(lastKill).Round(time.Millisecond))
-	require.Greater(t, len(acked), kills)
+	assert.Greater(t, len(acked), kills)
+	assert.NotEmpty(t, l.last)
+	assert.Empty(t, l.disorder)
 	assert.Positive(t, l.repeats, "no kill landed in mid-request")
+	l.mu.Unlock()
+	l.Audit(t, acked)
+}
+
+// Audit checks that each body that was acknowledged has run, and none twice. A body has two dots.
+func (l *Ledger) Audit(t *testing.T, acked []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	for _, body := range acked {
-		require.Contains(t, l.runs, body)
+		require.Positive(t, l.runs[body], body)
 	}
 	for body, n := range l.runs {
 		require.Equal(t, 1, n, body)

@@ -59,7 +59,9 @@ var secretTests = map[string]func(*rig){
 		}
 		e := r.enqueue(request(secret))
 		r.drain()
-		assert.NotContains(r, r.outcome().Err.Error(), secret)
+		o := r.outcome()
+		assert.NotContains(r, fmt.Sprint(o.Err, o.Entry, r.get(e.ID)), secret)
+		assert.Equal(r, s.URL, e.URL)
 		assert.NotContains(r, r.stored(), secret)
 
 		r.open(outbox.Config{SealKeys: [][]byte{keyB, keyA}})

@@ -31,8 +31,10 @@ var shutdownTests = map[string]func(*rig){
 		ctx := r.Context()
 		_, enqueueErr := closed.Enqueue(Post(nowhere, ""))
 		_, getErr := closed.Get(ctx, "1")
+		_, _, sendErr := closed.Send(Post(nowhere, ""), outbox.Options{})
+		_, statsErr := closed.Stats(ctx)
 		for _, err := range []error{
-			enqueueErr, getErr, closed.Run(ctx), closed.Drain(ctx),
+			enqueueErr, getErr, sendErr, statsErr, closed.Run(ctx), closed.Drain(ctx),
 			closed.Replay(ctx, "1"), closed.Delete(ctx, "1"), listError(ctx, closed, 0),
 		} {
 			assert.ErrorIs(r, err, outbox.ErrClosed)
@@ -74,5 +76,14 @@ var shutdownTests = map[string]func(*rig){
 				r.expectResumed(e.ID)
 			})
 		}
+		r.sub("send", func(r *rig) {
+			s := r.server(Hang, Answer(409), Answer(200))
+			w := startWorker(r.T, "send", r.place, "", s.URL)
+			s.Await(r.T, 1)
+			w.kill()
+			r.engine.Lapse(r.T, r.place)
+			r.expectResumed("1")
+			assert.Equal(r, s.Hits()[0], s.Hits()[2])
+		})
 	},
 }

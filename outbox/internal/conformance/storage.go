@@ -31,6 +31,7 @@ var storageTests = map[string]func(*rig){
 		assert.WithinDuration(r, time.Now(), e.CreatedAt, Patience)
 		assert.Equal(r, outbox.Entry{
 			ID: e.ID, Key: e.Key, Status: outbox.Pending, Host: "api.test", CreatedAt: e.CreatedAt, NextAttempt: e.CreatedAt,
+			Method: "POST", URL: nowhere,
 		}, e)
 		r.open(outbox.Config{})
 		assert.Equal(r, e, r.get(e.ID))
@@ -131,12 +132,25 @@ var storageTests = map[string]func(*rig){
 			"trailers":              with(func(q *http.Request) { q.Trailer = http.Header{"A": nil} }),
 			"ContentLength is 3":    with(func(q *http.Request) { q.ContentLength = 3 }),
 			"MaxBodyBytes (4)":      Post(nowhere, "12345"),
-			"context canceled":      Post(nowhere, "").WithContext(cancelled),
+			"the body is used up": with(func(q *http.Request) {
+				q.Body, q.GetBody, q.ContentLength = io.NopCloser(strings.NewReader("")), nil, 0
+			}),
+			"context canceled": Post(nowhere, "").WithContext(cancelled),
 			"disk on fire": with(func(q *http.Request) {
 				q.Body, q.GetBody = io.NopCloser(iotest.ErrReader(errors.New("disk on fire"))), nil
 			}),
 		} {
 			_, err := r.box.Enqueue(req)
+			assert.ErrorContains(r, err, want)
+		}
+		for want, opts := range map[string]outbox.Options{
+			"Group must":      {Group: "a\x00"},
+			"Label must":      {Label: strings.Repeat("l", 257)},
+			"UTF-8":           {Label: "\xff"},
+			"year 10000":      {NotBefore: time.Unix(1<<40, 0)},
+			"after NotBefore": {NotBefore: time.Now().Add(time.Hour), Expires: time.Now()},
+		} {
+			_, err := r.box.EnqueueWith(Post(nowhere, "x"), opts)
 			assert.ErrorContains(r, err, want)
 		}
 		body := new(endless)
@@ -152,6 +166,11 @@ var storageTests = map[string]func(*rig){
 			"Concurrency":  {Concurrency: -1},
 			"Timeout":      {Timeout: -time.Second},
 			"MaxBodyBytes": {MaxBodyBytes: 1 << 40},
+			"MaxInFlight":  {MaxInFlight: -1},
+			"ExcerptBytes": {ExcerptBytes: 4097},
+			"RetryFor":     {RetryFor: -1},
+			"KeepFailed":   {KeepFailed: -1},
+			"Access":       {Access: 7},
 			"KeyHeader":    {KeyHeader: "a b"},
 			"SealKeys[1]":  {SealKeys: [][]byte{keyA, []byte("short")}},
 			"Multiplier":   {Retry: steady.Retry{Multiplier: -3}},
@@ -167,9 +186,31 @@ var storageTests = map[string]func(*rig){
 		assert.ErrorIs(r, err, outbox.ErrTooLarge)
 		assert.ErrorContains(r, err, "(16777216)")
 		s, body := r.server(), strings.Repeat("0123456789abcdef", 1<<16)
-		r.enqueue(Post(s.URL, body))
+		for i, keys := range [][][]byte{nil, {keyA}} {
+			r.open(outbox.Config{SealKeys: keys})
+			req := Post(r.server(Answer(307, "Location", s.URL)).URL, body, "Idempotency-Key", "k", "X-Long", strings.Repeat("h", 70_000))
+			e := r.enqueue(req)
+			assert.Equal(r, e, r.enqueue(req))
+			assert.Equal(r, e, r.get(e.ID))
+			other := Post(req.URL.String(), "!"+body[1:])
+			other.Header = req.Header
+			_, err = r.box.Enqueue(other)
+			assert.ErrorIs(r, err, outbox.ErrKeyConflict)
+			r.drain()
+			assert.Zero(r, strings.Compare(body, s.Hits()[i].Body))
+		}
+	},
+
+	"a key is unique within its label": func(r *rig) {
+		a, b := r.server(), r.server()
+		r.open(outbox.Config{})
+		first := r.enqueueWith(Post(a.URL, "x", "Idempotency-Key", "event-1"), outbox.Options{Label: "a"})
+		second := r.enqueueWith(Post(b.URL, "x", "Idempotency-Key", "event-1"), outbox.Options{Label: "b"})
+		assert.NotEqual(r, first.ID, second.ID)
+		_, err := r.box.EnqueueWith(Post(b.URL, "x", "Idempotency-Key", "event-1"), outbox.Options{Label: "a"})
+		assert.ErrorIs(r, err, outbox.ErrKeyConflict)
 		r.drain()
-		assert.Zero(r, strings.Compare(body, s.Hits()[0].Body))
+		assert.Equal(r, []int{1, 1}, []int{len(a.Hits()), len(b.Hits())})
 	},
 
 	"List goes through many pages while the loop deletes": func(r *rig) {
@@ -238,22 +279,6 @@ var storageTests = map[string]func(*rig){
 		}
 		assert.Len(r, s.Hits(), 200)
 		assert.Empty(r, r.list(0))
-	},
-
-	"hosts that hang do not hold up another": func(r *rig) {
-		r.open(outbox.Config{Concurrency: 2, Timeout: time.Hour})
-		for range 10 {
-			stuck := r.server(Hang)
-			for range 20 {
-				r.enqueue(Post(stuck.URL, ""))
-			}
-		}
-		r.deliver()
-		live := r.server()
-		for range 10 {
-			r.enqueue(Post(live.URL, ""))
-		}
-		live.Await(r.T, 10)
 	},
 }
 

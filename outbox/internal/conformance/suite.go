@@ -2,9 +2,10 @@
 package conformance
 
 import (
+	"bytes"
 	"context"
+	"fmt"
 	"io"
-	"iter"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -23,16 +24,18 @@ import (
 // Patience bounds every wait. Only a failing test reaches it.
 const Patience = time.Minute
 
-// An Outbox is what the engines have in common.
-type Outbox interface {
-	Enqueue(*http.Request) (outbox.Entry, error)
-	Run(context.Context) error
-	Drain(context.Context) error
-	Get(ctx context.Context, id string) (outbox.Entry, error)
-	List(context.Context, outbox.Status) iter.Seq2[outbox.Entry, error]
-	Replay(ctx context.Context, id string) error
-	Delete(ctx context.Context, id string) error
-	Close() error
+// An Outbox is an outbox of either engine, and what it was opened on.
+type Outbox struct {
+	*outbox.Outbox
+	Release func() // called after Close, unless it is nil
+}
+
+// Close closes the outbox, and then what it was opened on.
+func (o Outbox) Close() error {
+	if o.Release != nil {
+		defer o.Release()
+	}
+	return o.Outbox.Close()
 }
 
 // An Engine makes outboxes. A place names one, even to another process.
@@ -47,18 +50,20 @@ type Engine struct {
 
 // Run runs the suite.
 func Run(t *testing.T, e Engine) {
-	for _, tests := range []map[string]func(*rig){storageTests, shutdownTests, secretTests} {
+	for _, tests := range []map[string]func(*rig){storageTests, shutdownTests, secretTests, sendTests, findTests, fairnessTests} {
 		for name, test := range tests {
 			t.Run(name, func(t *testing.T) { test(newRig(t, e)) })
 		}
 	}
-	for name, test := range deliveryTests {
-		for _, way := range []string{"Run", "Drain"} {
-			t.Run(name+"/"+way, func(t *testing.T) {
-				r := newRig(t, e)
-				r.byDrain = way == "Drain"
-				test(r)
-			})
+	for _, tests := range []map[string]func(*rig){deliveryTests, groupTests, timeTests, outcomeTests} {
+		for name, test := range tests {
+			for _, way := range []string{"Run", "Drain"} {
+				t.Run(name+"/"+way, func(t *testing.T) {
+					r := newRig(t, e)
+					r.byDrain = way == "Drain"
+					test(r)
+				})
+			}
 		}
 	}
 }
@@ -92,7 +97,7 @@ var (
 // open opens the outbox, closing it first if it is open.
 func (r *rig) open(cfg outbox.Config) {
 	r.Helper()
-	if r.box != nil {
+	if r.box.Outbox != nil {
 		require.NoError(r, r.box.Close())
 	}
 	outcomes := make(chan outbox.Outcome, 10_000)
@@ -140,6 +145,27 @@ func (r *rig) enqueue(req *http.Request) outbox.Entry {
 	return e
 }
 
+func (r *rig) enqueueWith(req *http.Request, opts outbox.Options) outbox.Entry {
+	r.Helper()
+	e, err := r.box.EnqueueWith(req, opts)
+	require.NoError(r, err)
+	return e
+}
+
+func (r *rig) history(id string) []outbox.Attempt {
+	r.Helper()
+	history, err := r.box.History(r.Context(), id)
+	require.NoError(r, err)
+	return history
+}
+
+func (r *rig) stats() outbox.Stats {
+	r.Helper()
+	stats, err := r.box.Stats(r.Context())
+	require.NoError(r, err)
+	return stats
+}
+
 func (r *rig) get(id string) outbox.Entry {
 	r.Helper()
 	e, err := r.box.Get(r.Context(), id)
@@ -149,7 +175,7 @@ func (r *rig) get(id string) outbox.Entry {
 
 func (r *rig) list(status outbox.Status) []outbox.Entry {
 	r.Helper()
-	return List(r.T, r.box, status)
+	return List(r.T, r.box.Outbox, status)
 }
 
 func (r *rig) outcome() outbox.Outcome {
@@ -170,7 +196,7 @@ func (r *rig) final() outbox.Outcome {
 }
 
 // List collects the entries that have a status.
-func List(t *testing.T, box Outbox, status outbox.Status) (entries []outbox.Entry) {
+func List(t *testing.T, box *outbox.Outbox, status outbox.Status) (entries []outbox.Entry) {
 	t.Helper()
 	for e, err := range box.List(t.Context(), status) {
 		require.NoError(t, err)
@@ -228,6 +254,7 @@ func NewServer(t *testing.T, script ...http.HandlerFunc) *Server {
 		s.mu.Unlock()
 		s.arrived <- struct{}{}
 		if n > 0 {
+			req.Body = io.NopCloser(bytes.NewReader(body))
 			script[n-1](w, req)
 		}
 	}))
@@ -240,6 +267,14 @@ func (s *Server) Hits() []Hit {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.hits)
+}
+
+// Bodies returns the bodies of the requests so far.
+func (s *Server) Bodies() (bodies []string) {
+	for _, hit := range s.Hits() {
+		bodies = append(bodies, hit.Body)
+	}
+	return bodies
 }
 
 // Await waits for n more requests.
@@ -260,6 +295,21 @@ func Answer(status int, headers ...string) http.HandlerFunc {
 		}
 		w.WriteHeader(status)
 	}
+}
+
+// reply gives a status and a body.
+func reply(status int, body string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(status)
+		_, _ = io.WriteString(w, body)
+	}
+}
+
+// obey answers with the status that the request's body starts with, or else 200.
+func obey(w http.ResponseWriter, req *http.Request) {
+	status := http.StatusOK
+	_, _ = fmt.Fscan(req.Body, &status)
+	w.WriteHeader(status)
 }
 
 // Hang never answers.

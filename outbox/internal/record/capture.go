@@ -1,6 +1,7 @@
 package record
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/rand"
 	"errors"
@@ -8,9 +9,11 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/steady/steady/internal/secret"
+	"github.com/steady/steady/outbox/driver"
 )
 
 const (
@@ -19,18 +22,10 @@ const (
 	maxKey  = 1024
 )
 
-// credentialSuffixes end the names of the headers that are known to carry a secret.
-var credentialSuffixes = []string{
-	"authorization", "cookie", "api-key", "apikey", "api-token",
-	"auth-token", "access-token", "private-token", "security-token",
-	"subscription-key", "secret", "password",
-}
-
-// Capture checks req, reads and closes its body, and returns it as a record.
-// callerKey reports whether the idempotency key came with the request.
-func (c *Codec) Capture(req *http.Request) (r Record, callerKey bool, err error) {
+// Capture checks req, reads and closes its body, and returns it as it is to be stored.
+func (c *Codec) Capture(req *http.Request, label string) (n driver.NewEntry, err error) {
 	if req == nil {
-		return r, false, errors.New("outbox: the request is nil")
+		return n, errors.New("outbox: the request is nil")
 	}
 	if req.Body != nil {
 		defer req.Body.Close()
@@ -43,19 +38,19 @@ func (c *Codec) Capture(req *http.Request) (r Record, callerKey bool, err error)
 		err = checkNoCredential(req)
 	}
 	if err != nil {
-		return r, false, err
+		return n, err
 	}
 	header, key, err := c.splitKey(req.Header)
 	if err != nil {
-		return r, false, err
+		return n, err
 	}
-	if callerKey = key != ""; !callerKey {
+	if n.Unique = key != ""; !n.Unique {
 		key = newUUID()
 	}
 	header[c.keyHeader] = []string{key}
 	body, err := c.readBody(req)
 	if err != nil {
-		return r, false, err
+		return n, err
 	}
 	m := message{
 		method: cmp.Or(req.Method, http.MethodGet),
@@ -64,7 +59,12 @@ func (c *Codec) Capture(req *http.Request) (r Record, callerKey bool, err error)
 		header: header,
 		body:   body,
 	}
-	return c.pack(strings.ToLower(target.Host), key, m), callerKey, nil
+	n.Lane, n.Key = driver.Lane{Host: strings.ToLower(target.Host), Label: label, Seal: c.sealName}, key
+	if c.sealName == "" {
+		n.Method, n.URL = m.method, WithoutSecrets(target, false)
+	}
+	n.Request, n.Body = c.pack(n.Lane, key, m)
+	return n, nil
 }
 
 // checkTarget returns the URL as it will be read back. Its errors quote no part of it.
@@ -118,16 +118,11 @@ func checkNoCredential(req *http.Request) error {
 		return fmt.Errorf(advice, ErrCredential, "a user or password in the URL")
 	}
 	for name, values := range req.Header {
-		if len(values) > 0 && isCredential(name) {
+		if len(values) > 0 && secret.IsHeader(name) {
 			return fmt.Errorf(advice, ErrCredential, "the "+name+" header")
 		}
 	}
 	return nil
-}
-
-func isCredential(name string) bool {
-	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
-	return slices.ContainsFunc(credentialSuffixes, func(s string) bool { return strings.HasSuffix(name, s) })
 }
 
 func isToken(s string) bool {
@@ -159,8 +154,9 @@ func (c *Codec) splitKey(h http.Header) (rest http.Header, key string, err error
 }
 
 func (c *Codec) readBody(req *http.Request) (body []byte, err error) {
-	if req.Body != nil && req.ContentLength <= c.maxBody {
-		body, err = io.ReadAll(io.LimitReader(req.Body, c.maxBody+1))
+	hasBody := req.Body != nil && req.Body != http.NoBody
+	if hasBody && req.ContentLength <= c.maxBody {
+		body, err = c.readAll(req.Body, req.ContentLength)
 		// A request that was sent or enqueued before has used up its Body.
 		if req.GetBody != nil && int64(len(body)) < max(req.ContentLength, 1) {
 			body, err = c.readAgain(req)
@@ -173,6 +169,8 @@ func (c *Codec) readBody(req *http.Request) (body []byte, err error) {
 		return nil, fmt.Errorf("%w: its body passes Config.MaxBodyBytes (%d)", ErrTooLarge, c.maxBody)
 	case req.ContentLength > 0 && req.ContentLength != n:
 		return nil, fmt.Errorf("outbox: ContentLength is %d, but the body has %d bytes", req.ContentLength, n)
+	case hasBody && n == 0 && req.GetBody == nil:
+		return nil, errors.New("outbox: the body is used up, as after client.Do: use Send instead, or http.NoBody if it is meant to be empty")
 	}
 	return body, nil
 }
@@ -183,7 +181,18 @@ func (c *Codec) readAgain(req *http.Request) ([]byte, error) {
 		return nil, err
 	}
 	defer body.Close()
-	return io.ReadAll(io.LimitReader(body, c.maxBody+1))
+	return c.readAll(body, req.ContentLength)
+}
+
+// readAll makes one buffer for a body of known length. Its spare room takes the sum and the seal.
+func (c *Codec) readAll(body io.Reader, length int64) ([]byte, error) {
+	body = io.LimitReader(body, c.maxBody+1)
+	if length <= 0 {
+		return io.ReadAll(body)
+	}
+	buf := bytes.NewBuffer(make([]byte, 0, length+bytes.MinRead))
+	_, err := buf.ReadFrom(body)
+	return buf.Bytes(), err
 }
 
 func newUUID() string {

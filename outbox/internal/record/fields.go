@@ -3,7 +3,11 @@ package record
 import (
 	"encoding/binary"
 	"hash/crc32"
+
+	"github.com/steady/steady/outbox/driver"
 )
+
+const sumSize = crc32.Size
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -29,7 +33,7 @@ func NewReader(b []byte) *Reader { return &Reader{rest: b} }
 
 // NewSummedReader reads b, which must end in the sum that AppendSum gave it.
 func NewSummedReader(b []byte) *Reader {
-	n := len(b) - crc32.Size
+	n := len(b) - sumSize
 	if n < 0 || crc32.Checksum(b[:n], castagnoli) != binary.BigEndian.Uint32(b[n:]) {
 		return &Reader{bad: true}
 	}
@@ -47,8 +51,8 @@ func (r *Reader) Int() int64 {
 	return v
 }
 
-// count reads the number of things that follow, each at least a byte long.
-func (r *Reader) count() int {
+// Count reads the number of things that follow, each at least a byte long.
+func (r *Reader) Count() int {
 	n := r.Int()
 	if n < 0 || n > int64(len(r.rest)) {
 		*r = Reader{bad: true}
@@ -59,7 +63,7 @@ func (r *Reader) count() int {
 
 // Bytes reads a field without copying it.
 func (r *Reader) Bytes() []byte {
-	n := r.count()
+	n := r.Count()
 	field := r.rest[:n:n]
 	r.rest = r.rest[n:]
 	return field
@@ -68,10 +72,13 @@ func (r *Reader) Bytes() []byte {
 // Text reads a field.
 func (r *Reader) Text() string { return string(r.Bytes()) }
 
+// More reports whether there is input left.
+func (r *Reader) More() bool { return len(r.rest) > 0 }
+
 // Err is ErrDamaged unless the input was read exactly to its end.
 func (r *Reader) Err() error {
 	if r.bad || len(r.rest) > 0 {
-		return ErrDamaged
+		return driver.ErrDamaged
 	}
 	return nil
 }

@@ -1,8 +1,6 @@
 package record
 
 import (
-	"bytes"
-	"context"
 	"encoding/binary"
 	"maps"
 	"net/http"
@@ -16,7 +14,7 @@ type message struct {
 	body              []byte
 }
 
-// encode gives equal requests equal bytes. It is part of format 1.
+// encode gives equal requests equal bytes. Every format has stored it this way.
 func (m message) encode() []byte {
 	b := make([]byte, 0, len(m.url)+len(m.body)+256)
 	b = AppendField(b, m.method)
@@ -36,23 +34,14 @@ func (m message) encode() []byte {
 func decode(b []byte) (message, error) {
 	r := NewSummedReader(b)
 	m := message{method: r.Text(), url: r.Text(), host: r.Text(), header: http.Header{}}
-	for range r.count() {
+	for range r.Count() {
 		name := r.Text()
 		var values []string
-		for range r.count() {
+		for range r.Count() {
 			values = append(values, r.Text())
 		}
 		m.header[name] = values
 	}
 	m.body = r.Bytes()
 	return m, r.Err()
-}
-
-func (m message) request(ctx context.Context) (*http.Request, error) {
-	req, err := http.NewRequestWithContext(ctx, m.method, m.url, bytes.NewReader(m.body))
-	if err != nil {
-		return nil, ErrDamaged // err would quote the URL
-	}
-	req.Host, req.Header = m.host, m.header
-	return req, nil
 }

@@ -1,4 +1,4 @@
-// Package record turns a request into the bytes that both engines store, and back.
+// Package record turns a request into the bytes that a store keeps, and back.
 package record
 
 import (
@@ -12,56 +12,35 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
+	"net/url"
+	"slices"
+
+	"github.com/steady/steady/internal/secret"
+	"github.com/steady/steady/outbox/driver"
 )
 
-// Format is the version of everything that is stored. Every later release must read it.
-const Format = 1
-
-// Package outbox exports and documents most of these.
+// Package outbox exports and documents these.
 var (
 	ErrCredential  = errors.New("outbox: a credential would be stored in the clear")
 	ErrTooLarge    = errors.New("outbox: the request is too large")
 	ErrKeyConflict = errors.New("outbox: another request is stored under this idempotency key")
 	ErrSealed      = errors.New("outbox: the entry is sealed with a key that is not in Config.SealKeys")
-	ErrDamaged     = errors.New("outbox: the stored entry is damaged")
-	ErrNewer       = errors.New("outbox: written in a newer format than this release reads")
 )
 
-// A Record is a request as it is stored. Only Payload is ever sealed.
-type Record struct {
-	// Lane is the host and then, if the record is sealed, a space and the name of the sealing key.
-	// Whatever stops one record of a lane stops them all, so they can wait without being touched.
-	Lane    string
-	Key     string
-	Payload []byte
-}
+// largeBody is the size past which a body is stored apart from its request. Format 1 had none apart.
+const largeBody = 32 << 10
 
-// Host is where the request goes.
-func (r Record) Host() string {
-	host, _, _ := strings.Cut(r.Lane, " ")
-	return host
-}
-
-func (r Record) sealName() string {
-	_, name, _ := strings.Cut(r.Lane, " ")
-	return name
-}
-
-// label ties a sealed payload to the rest of its record.
-func (r Record) label() []byte { return AppendField(AppendField(nil, r.Lane), r.Key) }
-
-// A Codec makes and opens records.
+// A Codec makes and opens what is stored of a request.
 type Codec struct {
 	keyHeader string
 	maxBody   int64
 	seals     map[string]cipher.AEAD
-	sealName  string // of the key that seals new records; empty for none
+	sealName  string // of the key that seals new entries; empty for none
 }
 
 // NewCodec returns a Codec that seals with the first of sealKeys and opens with any.
 func NewCodec(keyHeader string, maxBody int64, sealKeys [][]byte) (*Codec, error) {
-	if !isToken(keyHeader) || isCredential(keyHeader) {
+	if !isToken(keyHeader) || secret.IsHeader(keyHeader) {
 		return nil, fmt.Errorf("outbox: KeyHeader %q cannot carry an idempotency key", keyHeader)
 	}
 	c := &Codec{keyHeader: http.CanonicalHeaderKey(keyHeader), maxBody: maxBody, seals: map[string]cipher.AEAD{}}
@@ -83,55 +62,154 @@ func NewCodec(keyHeader string, maxBody int64, sealKeys [][]byte) (*Codec, error
 	return c, nil
 }
 
-func (c *Codec) pack(host, key string, m message) Record {
-	r := Record{Lane: host, Key: key, Payload: m.encode()}
-	if c.sealName != "" {
-		r.Lane += " " + c.sealName
-		r.Payload = c.seals[c.sealName].Seal(nil, nil, r.Payload, r.label())
+// CanOpen reports whether c has the key of that name. No name needs no key.
+func (c *Codec) CanOpen(sealName string) bool { return sealName == "" || c.seals[sealName] != nil }
+
+// seal overwrites plain.
+func (c *Codec) seal(name string, plain, binding []byte) []byte {
+	if name == "" {
+		return plain
 	}
-	return r
+	return c.seals[name].Seal(plain[:0], nil, plain, binding)
 }
 
-// CanOpen reports whether r is in the clear or sealed with a key that c has.
-func (c *Codec) CanOpen(r Record) bool { return r.sealName() == "" || c.seals[r.sealName()] != nil }
-
-func (c *Codec) open(r Record) ([]byte, error) {
-	if !c.CanOpen(r) {
+func (c *Codec) open(name string, stored, binding []byte) ([]byte, error) {
+	if name == "" {
+		return stored, nil
+	}
+	if !c.CanOpen(name) {
 		return nil, ErrSealed
 	}
-	if r.sealName() == "" {
-		return r.Payload, nil
-	}
-	plain, err := c.seals[r.sealName()].Open(nil, nil, r.Payload, r.label())
+	plain, err := c.seals[name].Open(nil, nil, stored, binding)
 	if err != nil {
-		return nil, ErrDamaged
+		return nil, driver.ErrDamaged
 	}
 	return plain, nil
 }
 
-// Request rebuilds the request in r. It fails with ErrSealed or ErrDamaged.
-func (c *Codec) Request(ctx context.Context, r Record) (*http.Request, error) {
-	plain, err := c.open(r)
-	if err != nil {
-		return nil, err
+// binding ties a sealed request to its entry, so that it cannot be moved to another host or label.
+func binding(lane driver.Lane, key string) []byte {
+	b := AppendField(AppendField(nil, lane.Host+" "+lane.Seal), key)
+	if lane.Label != "" {
+		b = AppendField(b, lane.Label)
 	}
-	m, err := decode(plain)
-	if err != nil {
-		return nil, err
-	}
-	return m.request(ctx)
+	return b
 }
 
-// Match returns nil if both records hold the same request. It compares the requests
-// themselves, because a stored digest would let a reader test guesses at a sealed one.
-func (c *Codec) Match(stored, fresh Record) error {
-	a, errA := c.open(stored)
-	b, errB := c.open(fresh)
+// pack overwrites m's body. A body that is kept apart is bound to its request, as sealed.
+func (c *Codec) pack(lane driver.Lane, key string, m message) (request, body []byte) {
+	if len(m.body) > largeBody {
+		body, m.body = m.body, nil
+	}
+	request = c.seal(lane.Seal, m.encode(), binding(lane, key))
+	if body != nil {
+		body = c.seal(lane.Seal, AppendSum(body), request)
+	}
+	return request, body
+}
+
+func (c *Codec) unpack(lane driver.Lane, key string, request, body []byte) (message, error) {
+	plain, err := c.open(lane.Seal, request, binding(lane, key))
+	if err != nil {
+		return message{}, err
+	}
+	m, err := decode(plain)
+	if err != nil || body == nil {
+		return m, err
+	}
+	if plain, err = c.open(lane.Seal, body, request); err != nil {
+		return message{}, err
+	}
+	r := NewSummedReader(plain)
+	m.body, r.rest = r.rest, nil
+	return m, r.Err()
+}
+
+// Request rebuilds e's request. If e has its body apart, that is left for the caller to add, and
+// only ContentLength is set. It fails with ErrSealed or driver.ErrDamaged.
+func (c *Codec) Request(ctx context.Context, e driver.Entry) (*http.Request, error) {
+	m, err := c.unpack(e.Lane, e.Key, e.Request, nil)
+	if err != nil {
+		return nil, err
+	}
+	req, err := http.NewRequestWithContext(ctx, m.method, m.url, bytes.NewReader(m.body))
+	if err != nil {
+		return nil, driver.ErrDamaged // err would quote the URL
+	}
+	req.Host, req.Header = m.host, m.header
+	if e.BodySize > 0 {
+		req.ContentLength = e.BodySize - sumSize
+		if e.Lane.Seal != "" {
+			req.ContentLength -= int64(c.seals[e.Lane.Seal].Overhead())
+		}
+	}
+	return req, nil
+}
+
+// Body opens the body that e has apart.
+func (c *Codec) Body(e driver.Entry, stored []byte) ([]byte, error) {
+	if int64(len(stored)) != e.BodySize {
+		return nil, driver.ErrDamaged
+	}
+	m, err := c.unpack(e.Lane, e.Key, e.Request, stored)
+	return m.body, err
+}
+
+// Describe returns e's method, and its URL without secrets. Both are empty if e cannot be opened.
+func (c *Codec) Describe(e driver.Entry) (method, safeURL string) {
+	m, err := c.unpack(e.Lane, e.Key, e.Request, nil)
+	if err != nil {
+		return "", ""
+	}
+	u, err := url.Parse(m.url)
+	if err != nil {
+		return "", ""
+	}
+	return m.method, WithoutSecrets(u, e.Lane.Seal != "")
+}
+
+// WithoutSecrets leaves out the user and the query. Of a sealed entry it leaves out the path too,
+// since a secret there is one reason to seal.
+func WithoutSecrets(u *url.URL, sealed bool) string {
+	safe := url.URL{Scheme: u.Scheme, Host: u.Host}
+	if !sealed {
+		safe.Path, safe.RawPath = u.Path, u.RawPath
+	}
+	return safe.String()
+}
+
+// Match returns nil if a stored entry, whose body apart is storedBody, holds the same request as a
+// fresh one. It compares the requests themselves, because a stored digest would let a reader test
+// guesses at a sealed one.
+func (c *Codec) Match(stored driver.Entry, storedBody []byte, fresh driver.NewEntry) error {
+	a, errA := c.unpack(stored.Lane, stored.Key, stored.Request, storedBody)
+	b, errB := c.unpack(fresh.Lane, fresh.Key, fresh.Request, fresh.Body)
 	if err := errors.Join(errA, errB); err != nil {
 		return fmt.Errorf("%w: %w", ErrKeyConflict, err)
 	}
-	if !bytes.Equal(a, b) {
+	sameBody := bytes.Equal(a.body, b.body)
+	a.body, b.body = nil, nil
+	if !sameBody || !bytes.Equal(a.encode(), b.encode()) {
 		return ErrKeyConflict
 	}
 	return nil
+}
+
+func excerptBinding(e driver.Entry) []byte {
+	return AppendField(AppendField(binding(e.Lane, e.Key), ""), "excerpt")
+}
+
+// SealExcerpt seals part of a response with e's own key or, if e is in the clear, with the key for
+// new entries. It returns the key's name.
+func (c *Codec) SealExcerpt(e driver.Entry, text []byte) (sealed []byte, sealName string) {
+	if sealName = e.Lane.Seal; sealName == "" {
+		sealName = c.sealName
+	}
+	return c.seal(sealName, slices.Clone(text), excerptBinding(e)), sealName
+}
+
+// Excerpt opens the excerpt of one of e's attempts. It is empty if c cannot.
+func (c *Codec) Excerpt(e driver.Entry, a driver.Attempt) string {
+	text, _ := c.open(a.Seal, a.Excerpt, excerptBinding(e))
+	return string(text)
 }

@@ -8,11 +8,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/steady/steady/outbox/driver"
 )
 
 func FuzzRoundTrip(f *testing.F) {
 	f.Add("POST", "https://me:pw@API.test:8443/a%2Fb?q=\xff", "x-name", "caf\xe9", "\x00body")
 	f.Add("", "http://[::1%25eth0]/", "Idempotency-Key", " k ", "")
+	f.Add("PUT", "http://a.test", "A", "b", strings.Repeat("x", largeBody+1))
 	codec, err := NewCodec("Idempotency-Key", 1<<20, [][]byte{make([]byte, 32)})
 	require.NoError(f, err)
 	f.Fuzz(func(t *testing.T, method, url, name, value, body string) {
@@ -21,13 +24,18 @@ func FuzzRoundTrip(f *testing.F) {
 			return
 		}
 		in.Header[name] = []string{value, value}
-		rec, _, err := codec.Capture(in)
+		rec, err := codec.Capture(in, "label")
 		if err != nil {
 			return
 		}
-		out, err := codec.Request(t.Context(), rec)
+		e := driver.Entry{Lane: rec.Lane, Key: rec.Key, Request: rec.Request, BodySize: int64(len(rec.Body))}
+		out, err := codec.Request(t.Context(), e)
 		require.NoError(t, err)
 		got, _ := io.ReadAll(out.Body)
+		if rec.Body != nil {
+			got, _ = codec.Body(e, rec.Body)
+		}
+		assert.EqualValues(t, len(body), out.ContentLength)
 		assert.Equal(t,
 			[]string{in.Method, in.URL.Host, in.URL.RequestURI(), in.URL.User.String(), body, rec.Key},
 			[]string{out.Method, out.URL.Host, out.URL.RequestURI(), out.URL.User.String(), string(got), out.Header.Get("Idempotency-Key")})
@@ -45,7 +53,7 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, b []byte) {
 		m, err := decode(AppendSum(b))
 		if err != nil {
-			require.ErrorIs(t, err, ErrDamaged)
+			require.ErrorIs(t, err, driver.ErrDamaged)
 			return
 		}
 		again, err := decode(m.encode())
@@ -57,9 +65,24 @@ func FuzzDecode(f *testing.F) {
 func TestSealedPayloadCannotBeMoved(t *testing.T) {
 	codec, err := NewCodec("Idempotency-Key", 1, [][]byte{make([]byte, 16)})
 	require.NoError(t, err)
-	rec := codec.pack("a.test", "k", message{method: "GET", url: "http://a.test"})
-	for _, moved := range []Record{{rec.Lane, "other", rec.Payload}, {"b" + rec.Lane, rec.Key, rec.Payload}, {"a.test", rec.Key, rec.Payload}} {
-		_, err := codec.Request(t.Context(), moved)
-		assert.ErrorIs(t, err, ErrDamaged)
+	lane := driver.Lane{Host: "a.test", Label: "acme", Seal: codec.sealName}
+	pack := func() (request, body []byte) {
+		return codec.pack(lane, "k", message{method: "PUT", url: "http://a.test", body: make([]byte, largeBody+1)})
+	}
+	request, body := pack()
+	e := driver.Entry{Lane: lane, Key: "k", Request: request, BodySize: int64(len(body))}
+	_, err = codec.Body(e, body)
+	require.NoError(t, err)
+	for _, move := range []func(*driver.Entry){
+		func(e *driver.Entry) { e.Key = "other" },
+		func(e *driver.Entry) { e.Lane.Host = "b.test" },
+		func(e *driver.Entry) { e.Lane.Label = "" },
+		func(e *driver.Entry) { e.Lane.Seal = "" },
+		func(e *driver.Entry) { e.Request, _ = pack() },
+	} {
+		moved := e
+		move(&moved)
+		_, err := codec.Body(moved, body)
+		assert.ErrorIs(t, err, driver.ErrDamaged)
 	}
 }

@@ -1,4 +1,4 @@
-package outbox
+package filestore
 
 import (
 	"testing"

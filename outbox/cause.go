@@ -1,4 +1,4 @@
-package delivery
+package outbox
 
 import (
 	"context"
@@ -19,6 +19,11 @@ import (
 const (
 	shortestRest = 50 * time.Millisecond
 	longestRest  = time.Minute
+)
+
+const (
+	reasonOffline = "offline"
+	reasonExpired = "expired"
 )
 
 // noNetwork are the ways a kernel says that it has no route. The numbers are Winsock's.
@@ -71,20 +76,22 @@ func describeStatus(code int) string {
 	return reason
 }
 
-// describe names the kind of err. It never uses the text of an error, which may quote
+// describeError names the kind of err. It never uses the text of an error, which may quote
 // a URL, a token or whatever a server sent.
-func describe(err error) string {
+func describeError(err error) string {
 	var (
 		errno   syscall.Errno
 		timeout net.Error
 	)
 	switch {
+	case errors.Is(err, errPanic):
+		return "the client panicked"
 	case errors.Is(err, steady.ErrCircuitOpen):
 		return "the circuit breaker is open"
 	case errors.Is(err, steady.ErrRateLimited):
 		return "rate limited"
 	case isOffline(err):
-		return "offline"
+		return reasonOffline
 	case errors.Is(err, context.Canceled):
 		return "cancelled"
 	case isUnknownHost(err):

@@ -1,6 +1,7 @@
-package outbox
+package filestore
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,11 +13,9 @@ import (
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
-
-	"github.com/steady/steady/outbox/internal/record"
 )
 
-// ErrLocked is Open's answer when another process, or another Outbox, has the file open.
+// ErrLocked is exported and documented by package outbox.
 var ErrLocked = errors.New("the file is in use by another process or Outbox")
 
 var errForeign = errors.New("not an outbox file")
@@ -24,18 +23,32 @@ var errForeign = errors.New("not an outbox file")
 // lockWait lets a process that is just exiting give up the file.
 const lockWait = 500 * time.Millisecond
 
-// openFile opens or creates a file of the current format.
-func openFile(path string) (db *bbolt.DB, err error) {
+// A Mode is what Open may do to the file.
+type Mode int
+
+// The modes.
+const (
+	Create   Mode = iota // create or upgrade it
+	Existing             // change entries, in the format that it has
+	ReadOnly
+)
+
+func openFile(path string, mode Mode) (db *bbolt.DB, err error) {
 	err = guard(func() error {
-		if info, err := os.Stat(path); err == nil && info.Size() > 0 {
-			if err := inspect(path); err != nil {
+		info, err := os.Stat(path)
+		empty := err != nil || info.Size() == 0
+		if !empty {
+			if empty, err = inspect(path); err != nil {
 				return err
 			}
 		}
-		if db, err = openBolt(path, false); err != nil {
+		if empty && mode != Create {
+			return cmp.Or(err, errForeign)
+		}
+		if db, err = openBolt(path, mode == ReadOnly); err != nil || mode != Create {
 			return err
 		}
-		return initialize(db)
+		return upgrade(db)
 	})
 	if err != nil {
 		if db != nil {
@@ -64,59 +77,68 @@ func openBolt(path string, readOnly bool) (*bbolt.DB, error) {
 }
 
 // inspect looks at a file without writing to it, and without reading pages that it may lack.
-func inspect(path string) error {
+// It is empty if its creation was interrupted.
+func inspect(path string) (empty bool, err error) {
 	db, err := openBolt(path, true)
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer db.Close()
 	info, err := os.Stat(path)
 	if err != nil {
-		return err
+		return false, err
 	}
-	return db.View(func(tx *bbolt.Tx) error {
+	err = db.View(func(tx *bbolt.Tx) error {
 		if info.Size() < tx.Size() {
 			return fmt.Errorf("the file is cut short: it has %d bytes of %d", info.Size(), tx.Size())
 		}
-		meta := tx.Bucket(metaBucket)
-		if meta == nil {
-			// With no bucket at all, it is a file whose creation was interrupted.
+		empty = tx.Bucket(metaBucket) == nil
+		switch version := formatOf(tx); {
+		case empty:
 			return tx.ForEach(func([]byte, *bbolt.Bucket) error { return errForeign })
-		}
-		switch format, _ := strconv.Atoi(string(meta.Get(formatKey))); {
-		case format > record.Format:
-			return fmt.Errorf("the file has format %d, newer than the %d that this release reads", format, record.Format)
-		case format != record.Format:
+		case version > format:
+			return fmt.Errorf("the file has format %d, newer than the %d that this release reads", version, format)
+		case version < 1:
 			return errForeign
 		}
 		return nil
 	})
+	return empty, err
 }
 
-// initialize makes an outbox of a file that has nothing in it.
-func initialize(db *bbolt.DB) error {
-	var done bool
+// formatOf is zero for a file that is not an outbox.
+func formatOf(tx *bbolt.Tx) int {
+	version, _ := strconv.Atoi(string(get(tx, metaBucket, formatKey)))
+	return version
+}
+
+// upgrade gives a new file, or one of format 1, the buckets that it lacks.
+// The entries of format 1 are valid as they are, and have only to be indexed.
+func upgrade(db *bbolt.DB) error {
+	var version int
 	err := db.View(func(tx *bbolt.Tx) error {
-		done = tx.Bucket(metaBucket) != nil
+		version = formatOf(tx)
 		return nil
 	})
-	if done || err != nil {
+	if version == format || err != nil {
 		return err
 	}
-	// Neither of these works on every file system. The first matters if the caller made the
-	// file, and the second keeps its name through a power cut.
-	_ = os.Chmod(db.Path(), 0o600)
-	if dir, err := os.Open(filepath.Dir(db.Path())); err == nil {
-		_ = dir.Sync()
-		_ = dir.Close()
+	if version == 0 {
+		// Neither of these works on every file system. The first matters if the caller made the
+		// file, and the second keeps its name through a power cut.
+		_ = os.Chmod(db.Path(), 0o600)
+		if dir, err := os.Open(filepath.Dir(db.Path())); err == nil {
+			_ = dir.Sync()
+			_ = dir.Close()
+		}
 	}
 	return db.Update(func(tx *bbolt.Tx) error {
-		for _, name := range [][]byte{metaBucket, stateBucket, requestsBucket, dueBucket, keysBucket} {
-			if _, err := tx.CreateBucket(name); err != nil {
+		for _, name := range buckets {
+			if _, err := tx.CreateBucketIfNotExists(name); err != nil {
 				return err
 			}
 		}
-		return tx.Bucket(metaBucket).Put(formatKey, []byte(strconv.Itoa(record.Format)))
+		return tx.Bucket(metaBucket).Put(formatKey, []byte(strconv.Itoa(format)))
 	})
 }
 
