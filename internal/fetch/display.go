@@ -1,4 +1,4 @@
-package main
+package fetch
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/steady/steady"
+	"github.com/steady/steady/internal/fetch/terminal"
 )
 
 // display prints a line for each event, and a bar for the bytes written to it.
@@ -42,7 +43,7 @@ func (d *display) event(_ context.Context, e steady.Event) {
 		return
 	}
 	d.endLine()
-	fmt.Fprintln(d.w, line)
+	fmt.Fprintln(d.w, terminal.Line(line))
 }
 
 func (d *display) Write(p []byte) (int, error) {

@@ -1,4 +1,4 @@
-package main
+package fetch
 
 import (
 	"context"
@@ -47,7 +47,7 @@ func TestShowsEachAttempt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var stdout, stderr strings.Builder
 		base := serving(t, steadytest.Reset(), steadytest.Status(503), steadytest.Respond(200, "hello"))
-		require.NoError(t, fetch(t.Context(), base, target, "", &stdout, &stderr))
+		require.NoError(t, Get(t.Context(), target, Options{Base: base, Stdout: &stdout, Stderr: &stderr}))
 		assert.Equal(t, "hello", stdout.String())
 		assert.Regexp(t, `attempt 1 .*reset.*\n  retrying in .*\nattempt 2 .*503.*\n  retrying in .*\nattempt 3 .*200 OK`, stderr.String())
 	})
@@ -57,7 +57,7 @@ func TestSavesADownloadThatWasCut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var stderr strings.Builder
 		dir, base := t.TempDir(), serving(t, steadytest.Times(2, steadytest.CutBody(30_000, version(`"1"`))), version(`"1"`))
-		require.NoError(t, fetch(t.Context(), base, target, filepath.Join(dir, "big"), nil, &stderr))
+		require.NoError(t, Get(t.Context(), target, Options{Base: base, File: filepath.Join(dir, "big"), Stderr: &stderr}))
 		assert.Equal(t, map[string]string{"big": content}, filesIn(t, dir))
 		assert.Equal(t, 2, strings.Count(stderr.String(), "resuming"))
 		assert.Regexp(t, `\[=+\] 100% +97.7 KiB of 97.7 KiB\n$`, stderr.String())
@@ -76,7 +76,7 @@ func TestFailureLeavesTheOldFile(t *testing.T) {
 			defer cancel()
 			dir := t.TempDir()
 			require.NoError(t, os.WriteFile(filepath.Join(dir, "big"), []byte("old"), 0o600))
-			err := fetch(ctx, serving(t, steps...), target, filepath.Join(dir, "big"), nil, io.Discard)
+			err := Get(ctx, target, Options{Base: serving(t, steps...), File: filepath.Join(dir, "big"), Stderr: io.Discard})
 			require.ErrorContains(t, err, want)
 			assert.NotContains(t, err.Error(), "SECRET")
 			assert.Equal(t, map[string]string{"big": "old"}, filesIn(t, dir))
@@ -86,4 +86,13 @@ func TestFailureLeavesTheOldFile(t *testing.T) {
 
 func TestRefusesToReplaceWhatIsNotAFile(t *testing.T) {
 	assert.ErrorContains(t, save(t.TempDir(), strings.NewReader(content)), "not a regular file")
+}
+
+func TestTimeoutEndsASilentAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var stdout strings.Builder
+		base := serving(t, steadytest.Hang(), steadytest.Respond(200, "hello"))
+		require.NoError(t, Get(t.Context(), target, Options{Base: base, Timeout: time.Second, Stdout: &stdout, Stderr: io.Discard}))
+		assert.Equal(t, "hello", stdout.String())
+	})
 }
