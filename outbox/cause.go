@@ -48,10 +48,14 @@ func heldFor(err error) (time.Duration, bool) {
 	return time.Second, isOffline(err) || errors.Is(err, context.Canceled)
 }
 
+func isDialError(err error) bool {
+	op := new(net.OpError)
+	return errors.As(err, &op) && (op.Op == "dial" || op.Op == "proxyconnect")
+}
+
 func isOffline(err error) bool {
-	op, dns := new(net.OpError), new(net.DNSError)
-	dialling := errors.As(err, &op) && (op.Op == "dial" || op.Op == "proxyconnect")
-	resolving := errors.As(err, &dns)
+	dns := new(net.DNSError)
+	dialling, resolving := isDialError(err), errors.As(err, &dns)
 	for _, errno := range noNetwork {
 		// A DNSError keeps only the text of its cause.
 		if dialling && errors.Is(err, errno) || resolving && strings.HasSuffix(dns.Err, errno.Error()) {
@@ -108,6 +112,8 @@ func describeError(err error) string {
 		return "the server does not speak TLS"
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return "the connection closed before an answer"
+	case isDialError(err):
+		return "the connection could not be made"
 	}
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err)

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -167,6 +168,40 @@ func TestDamagedEntry(t *testing.T) {
 				assert.Empty(t, conformance.List(t, box, 0))
 			})
 		}
+	}
+}
+
+// A damaged entry no longer says which keys point to it.
+func TestDamagedEntryLeavesNoTrace(t *testing.T) {
+	for _, bucket := range []string{"state", "requests"} {
+		s, path, ctx := conformance.NewServer(t), newPath(t), t.Context()
+		box := open(t, path, outbox.Config{})
+		for _, body := range []string{"victim", "behind"} {
+			_, err := box.EnqueueWith(conformance.Post(s.URL, body), outbox.Options{Group: "g", Label: "acme", Expires: time.Now().Add(time.Hour)})
+			require.NoError(t, err)
+		}
+		require.NoError(t, box.Close())
+		require.NoError(t, open(t, path, outbox.Config{}).Close()) // which indexes them
+		edit(t, path, func(tx *bbolt.Tx) error {
+			return tx.Bucket([]byte(bucket)).Put(binary.BigEndian.AppendUint64(nil, 1), []byte("junk"))
+		})
+
+		box = open(t, path, outbox.Config{})
+		require.NoError(t, box.Drain(ctx))
+		assert.Empty(t, s.Hits(), "it holds up its group")
+		stats, err := box.Stats(ctx)
+		require.NoError(t, err)
+		assert.Equal(t, []int{1, 1}, []int{stats.Pending, stats.Failed})
+		require.NoError(t, box.Delete(ctx, "1"))
+		require.NoError(t, box.Drain(ctx))
+		assert.Equal(t, []string{"behind"}, s.Bodies())
+		require.NoError(t, box.Close())
+		edit(t, path, func(tx *bbolt.Tx) error {
+			for _, name := range []string{"due", "groups", "expiry", "search"} {
+				assert.Zero(t, tx.Bucket([]byte(name)).Stats().KeyN, name)
+			}
+			return nil
+		})
 	}
 }
 

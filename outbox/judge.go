@@ -39,24 +39,12 @@ func (c Config) retry() steady.Retry {
 				return v
 			}
 		}
-		if isUnknownHost(err) || isShedLoad(resp, c.Retry.Statuses) {
+		if isUnknownHost(err) {
 			return steady.VerdictRetry
 		}
 		return steady.VerdictDefault
 	}
 	return r
-}
-
-// isShedLoad picks out Envoy's request not to retry. It means "not now", and an outbox can come back later.
-func isShedLoad(resp *http.Response, statuses []int) bool {
-	const header = "X-Envoy-Overloaded"
-	if resp == nil || resp.Header[header] == nil {
-		return false
-	}
-	plain := &http.Response{StatusCode: resp.StatusCode, Header: resp.Header.Clone(), Body: http.NoBody}
-	plain.Header.Del(header)
-	_, again := steady.Retry{Statuses: statuses}.Next(1, plain, nil)
-	return again
 }
 
 // hintIn is the wait that a server asks for, without any backoff.

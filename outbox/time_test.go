@@ -2,6 +2,8 @@ package outbox_test
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -86,31 +88,43 @@ func TestDefaultJitterIsFull(t *testing.T) {
 	})
 }
 
-// These are the settings that the manual gives.
+// These are the ways that the manual gives.
 func TestDayWithoutNetwork(t *testing.T) {
+	var back time.Time
+	pause := func(resp *http.Response, err error) time.Duration {
+		if err != nil || resp.StatusCode == http.StatusUnauthorized {
+			return time.Minute
+		}
+		return 0
+	}
 	for name, c := range map[string]struct {
-		retry  steady.Retry
-		online bool
+		cfg    outbox.Config
+		status int
+		err    error
 	}{
-		"Online": {online: true},
-		"Retry":  {retry: steady.Retry{Attempts: 100, MaxDelay: time.Hour}},
+		"Online":         {cfg: outbox.Config{Online: func(context.Context) bool { return !time.Now().Before(back) }}, err: syscall.ETIMEDOUT},
+		"RetryFor":       {cfg: outbox.Config{RetryFor: 72 * time.Hour}, err: syscall.ETIMEDOUT},
+		"no route":       {cfg: outbox.Config{Pause: pause}, err: &net.OpError{Op: "dial", Err: syscall.EHOSTUNREACH}},
+		"no DNS":         {cfg: outbox.Config{Pause: pause}, err: &net.DNSError{Err: "no such host", IsNotFound: true}},
+		"captive portal": {cfg: outbox.Config{Pause: pause}, err: &tls.CertificateVerificationError{Err: errors.New("unknown authority")}},
+		"401":            {cfg: outbox.Config{Pause: pause}, status: http.StatusUnauthorized},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				back := time.Now().Add(24 * time.Hour)
-				n := &network{answer: func(*http.Request) (int, error) {
+				back = time.Now().Add(24 * time.Hour)
+				c.cfg.Client = (&network{answer: func(*http.Request) (int, error) {
 					if time.Now().Before(back) {
-						return 0, syscall.ETIMEDOUT
+						return c.status, c.err
 					}
 					return 200, nil
-				}}
-				cfg := outbox.Config{Client: n.client(), Retry: c.retry}
-				if c.online {
-					cfg.Online = func(context.Context) bool { return !time.Now().Before(back) }
-				}
-				box := open(t, newPath(t), cfg)
+				}}).client()
+				box := open(t, newPath(t), c.cfg)
 				enqueue(t, box, "http://api.test", "x")
-				runFor(t, box, 25*time.Hour+time.Minute)
+				for range 24 { // switched on for a while each hour
+					runFor(t, box, 10*time.Minute)
+					time.Sleep(50 * time.Minute)
+				}
+				runFor(t, box, time.Hour+time.Minute)
 				assert.Empty(t, conformance.List(t, box, 0))
 			})
 		})

@@ -27,6 +27,14 @@ func (s *store) Add(ctx context.Context, n driver.NewEntry) (e driver.Entry, add
 		ctx, cancel = context.WithTimeout(ctx, transferTime)
 		defer cancel()
 	}
+	if len(n.Body) > 1<<20 && callersTx(ctx) == nil { // a transaction must not wait here with its locks
+		select {
+		case s.large <- struct{}{}:
+			defer func() { <-s.large }()
+		case <-ctx.Done():
+			return e, false, wrap(ctx.Err())
+		}
+	}
 	for {
 		entries, err := s.insert(ctx, n)
 		if err != nil {

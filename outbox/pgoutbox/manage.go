@@ -11,13 +11,14 @@ import (
 
 const chosenSQL = `e.id = ANY ($1::bigint[]) AND $2::integer IN (0, ` + statusSQL + `)`
 
-// Replay implements driver.Store.
+// Replay implements driver.Store. An entry that is not the first of its group is blocked again by
+// the next claim, so this also frees one whose predecessor was deleted in SQL.
 func (s *store) Replay(ctx context.Context, ids []int64, only driver.Status) (lanes []driver.Lane, err error) {
 	var due []driver.Due
 	err = s.transact(ctx, func(b *pgx.Batch) {
 		b.Queue(s.sql(`UPDATE {schema}.outbox_entries e
 			SET status = 'pending', next_attempt_at = now(), failed_at = NULL, attempts = 0, first_attempt_at = NULL, reason = '',
-				lease = NULL, unanswered = `+unansweredSQL+`, expires_at = CASE WHEN expires_at > now() THEN expires_at END
+				blocked = false, lease = NULL, unanswered = `+unansweredSQL+`, expires_at = CASE WHEN expires_at > now() THEN expires_at END
 			WHERE `+chosenSQL+` AND `+statusSQL+` <> 2 RETURNING `+laneSQL+`, next_attempt_at`), ids, int(only)).Query(collect(&due, scanDue))
 	})
 	if err != nil {

@@ -258,6 +258,20 @@ func TestOpenTransactionHoldsUpNoGroup(t *testing.T) {
 	assert.Equal(t, want, s.Bodies())
 }
 
+func TestReplayFreesAGroupAfterADeleteInSQL(t *testing.T) {
+	schema, s, ctx := newSchema(), conformance.NewServer(t), t.Context()
+	box := open(t, schema, outbox.Config{})
+	for _, body := range []string{"1", "2", "3"} {
+		_, err := box.EnqueueWith(conformance.Post(s.URL, body), outbox.Options{Group: "g"})
+		require.NoError(t, err)
+	}
+	exec(t, schema, `DELETE FROM %s.outbox_entries WHERE id = 1`)
+	_, err := box.ReplayAll(ctx, outbox.Filter{})
+	require.NoError(t, err)
+	require.NoError(t, box.Drain(ctx))
+	assert.Equal(t, []string{"2", "3"}, s.Bodies())
+}
+
 func TestDamagedEntries(t *testing.T) {
 	schema, s := newSchema(), conformance.NewServer(t)
 	box := open(t, schema, outbox.Config{})

@@ -30,7 +30,8 @@ type store struct {
 	logger *slog.Logger
 	wake   func(driver.Due)
 
-	statements sync.Map // see sql
+	large      chan struct{} // lets one large body at a time be inserted, since pgx makes several copies of it
+	statements sync.Map      // see sql
 	clock      atomic.Pointer[reading]
 	leases     *chore[lease]
 	news       *chore[driver.Lane]
@@ -39,7 +40,7 @@ type store struct {
 }
 
 func newStore(pool *pgxpool.Pool, schema string, logger *slog.Logger) *store {
-	s := &store{pool: pool, schema: schema, logger: logger}
+	s := &store{pool: pool, schema: schema, logger: logger, large: make(chan struct{}, 1)}
 	s.leases = &chore[lease]{delay: renewal, repeat: true, do: s.renew}
 	s.news = &chore[driver.Lane]{delay: notifyGap, do: s.notify}
 	s.untidy = &chore[struct{}]{delay: pollTime, do: func(ctx context.Context, _ []struct{}) { s.log(s.tidy(ctx)) }}

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -125,7 +126,7 @@ var deliveryTests = map[string]func(*rig){
 		}
 	},
 
-	"an overloaded Envoy is tried again, and a server that says never is not": func(r *rig) {
+	"a server that is overloaded is tried again, and one that says never is not": func(r *rig) {
 		r.open(outbox.Config{Retry: slow})
 		r.deliver()
 		for _, c := range []struct {
@@ -133,6 +134,7 @@ var deliveryTests = map[string]func(*rig){
 			want   outbox.Status
 		}{
 			{Answer(503, "X-Envoy-Overloaded", "true"), outbox.Pending},
+			{Answer(503, "X-Should-Retry", "false", "X-Retries-Exhausted", "true"), outbox.Pending},
 			{Answer(400, "X-Envoy-Overloaded", "true"), outbox.Failed},
 			{Answer(503, "X-Should-Retry", "false"), outbox.Failed},
 		} {
@@ -316,6 +318,7 @@ var deliveryTests = map[string]func(*rig){
 			{dial(&net.DNSError{Err: "no such host", IsNotFound: true}), 1, "no such host"},
 			{dial(&net.DNSError{Err: "server misbehaving", IsTemporary: true}), 1, "the DNS lookup failed"},
 			{dial(os.NewSyscallError("connect", syscall.ECONNREFUSED)), 1, "connection refused"},
+			{dial(errors.New("not allowed")), 1, "the connection could not be made"},
 		} {
 			r.sub(fmt.Sprint(i), func(r *rig) {
 				r.open(outbox.Config{Client: failingClient(c.err), Retry: slow})

@@ -1,8 +1,10 @@
 package conformance
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"net/http"
 	"strings"
 	"time"
@@ -109,6 +111,46 @@ var findTests = map[string]func(*rig){
 		require.NoError(r, err)
 		assert.Equal(r, 201, n)
 		assert.Zero(r, r.stats())
+	},
+
+	"the counts and the groups stay right through any changes": func(r *rig) {
+		random, ctx := rand.New(rand.NewPCG(5, 6)), r.Context()
+		s := r.server(obey)
+		cfg := outbox.Config{Retry: slow, OnOutcome: func(context.Context, outbox.Outcome) {}}
+		r.open(cfg)
+		pick := func(from ...string) string { return from[random.IntN(len(from))] }
+		for range 25 {
+			for range random.IntN(40) {
+				opts := outbox.Options{Group: pick("", "", "g", "h"), Label: pick("", "a", "b")}
+				if random.IntN(10) == 0 {
+					opts.Expires = time.Now().Add(-time.Hour)
+				}
+				r.enqueueWith(Post(s.URL, pick("200", "200", "400", "425")), opts)
+			}
+			var err error
+			switch f := (outbox.Filter{Status: outbox.Status(random.IntN(4)), Label: pick("", "a", "b", "b")}); random.IntN(4) {
+			case 0:
+				_, err = r.box.DeleteAll(ctx, f)
+			case 1:
+				_, err = r.box.ReplayAll(ctx, f)
+			case 2:
+				r.open(cfg)
+			}
+			require.NoError(r, err)
+			r.drain()
+
+			counts, first := map[outbox.Status]int{}, map[string]string{}
+			for _, e := range r.list(0) {
+				counts[e.Status]++
+				require.Equal(r, first[e.Group], e.Behind)
+				if e.Group != "" && e.Behind == "" {
+					first[e.Group] = e.ID
+				}
+				require.False(r, e.Status == outbox.Pending && e.Behind == "" && e.Attempts == 0, "entry %s was passed over", e.ID)
+			}
+			stats := r.stats()
+			require.Equal(r, []int{counts[outbox.Pending], 0, counts[outbox.Failed]}, []int{stats.Pending, stats.Processing, stats.Failed})
+		}
 	},
 
 	"a bad search is refused": func(r *rig) {

@@ -40,7 +40,7 @@ func (s *Store) Now() time.Time {
 
 // Watch implements driver.Store. It saves the clock while entries wait, or a device that has no clock
 // of its own, and never shuts down cleanly, would begin each wait anew at each boot. The saves grow
-// rarer, to spare flash memory: a boot counts for at least half its length.
+// rarer, to spare flash memory: a boot counts for about half its length, or more.
 func (s *Store) Watch(ctx context.Context) {
 	for pause := time.Second; ; pause = min(2*pause, 10*time.Minute) {
 		select {
