@@ -156,7 +156,7 @@ func TestS3StillRetriesItsPosts(t *testing.T) {
 }
 
 func TestS3OpenBreakerStopsTheSDK(t *testing.T) {
-	srv := newS3Server(t, false, s3SlowDown)
+	srv := newS3Server(t, false, s3Error(500, "InternalError"))
 	ctx := steady.WithPolicy(t.Context(), steady.Policy{Breaker: steady.Breaker{Failures: 1, Cooldown: time.Hour}})
 
 	err := putObject(ctx, s3Client(t, srv), strings.NewReader("tea"))
