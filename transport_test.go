@@ -143,7 +143,7 @@ func TestClassifyMayReadTheBody(t *testing.T) {
 
 func TestDiscardedResponsesAreClosedAndKeepTheirConnection(t *testing.T) {
 	onEachProtocol(t, func(t *testing.T, o steadytest.Options) {
-		srv := o.NewServer(t, steadytest.Status(503), steadytest.Respond(503, strings.Repeat("x", 64<<10)), steadytest.Status(200))
+		srv := o.NewServer(t, steadytest.Status(425), steadytest.Respond(503, strings.Repeat("x", 64<<10)), steadytest.Status(200))
 		var bodies []*countedBody
 		base := srv.Transport()
 		r := newRig(t, baseFunc(func(req *http.Request) (*http.Response, error) {
@@ -412,11 +412,15 @@ func TestHealthyCallsAreCheap(t *testing.T) {
 
 func TestHealthyGetIsSentAsItIsOnTheCallersGoroutine(t *testing.T) {
 	req, body := newRequest(t, http.MethodGet, apiURL, nil), oneShot("")
-	resp, err := (&steady.Transport{Base: baseFunc(func(sent *http.Request) (*http.Response, error) {
+	transport := &steady.Transport{Base: stubStatuses(200)}
+	_, err := transport.RoundTrip(req) // a host's first call is traced
+	require.NoError(t, err)
+	transport.Base = baseFunc(func(sent *http.Request) (*http.Response, error) {
 		assert.Same(t, req, sent)
 		assert.Contains(t, string(debug.Stack()), "testing.tRunner")
 		return &http.Response{StatusCode: http.StatusOK, Body: body}, nil
-	})}).RoundTrip(req)
+	})
+	resp, err := transport.RoundTrip(req)
 	require.NoError(t, err)
 	assert.Same(t, body, resp.Body)
 }

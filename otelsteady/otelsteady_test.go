@@ -285,8 +285,13 @@ func TestErrorTypeIgnoresTheCallersCause(t *testing.T) {
 
 				spans := r.spans.Ended()
 				require.Len(t, spans, 1)
-				assert.Equal(t, k.want, attrsOf(spans[0].Attributes())["error.type"])
-				assert.Equal(t, k.want, spans[0].Status().Description)
+				if k.want == "canceled" { // that is no error, by the conventions
+					assert.NotContains(t, attrsOf(spans[0].Attributes()), "error.type")
+					assert.Equal(t, codes.Unset, spans[0].Status().Code)
+				} else {
+					assert.Equal(t, k.want, attrsOf(spans[0].Attributes())["error.type"])
+					assert.Equal(t, k.want, spans[0].Status().Description)
+				}
 				assert.Contains(t, r.metrics(), "http.client.request.duration{error.type="+k.want+",http.request.method=GET,"+api+"}")
 			})
 		})

@@ -51,7 +51,8 @@ func newTracingBase(base http.RoundTripper, cfg Config) *tracingBase {
 }
 
 func (b *tracingBase) RoundTrip(req *http.Request) (*http.Response, error) {
-	if req.Header == nil { // the base says what is wrong; a propagator would panic
+	// With no header the base says what is wrong, where a propagator would panic.
+	if req.Header == nil || retiresConnection(req) {
 		return b.base.RoundTrip(req)
 	}
 	x := &exchange{req: req}
@@ -69,6 +70,12 @@ func (b *tracingBase) RoundTrip(req *http.Request) (*http.Response, error) {
 	return x.resp, x.err
 }
 
+// retiresConnection reports whether req is steady's way to have net/http give up an
+// HTTP/2 connection. It is never sent.
+func retiresConnection(req *http.Request) bool {
+	return req.Close && req.Header.Get("Transfer-Encoding") == "retire-connection"
+}
+
 // send runs inside the span. It gets a copy of the stand-in, with the headers
 // that propagate the trace.
 func (b *tracingBase) send(standIn *http.Request) (*http.Response, error) {
@@ -84,7 +91,11 @@ func (b *tracingBase) send(standIn *http.Request) (*http.Response, error) {
 	req.Header = standIn.Header
 	x.resp, x.err = b.base.RoundTrip(req)
 	if x.err != nil || x.resp == nil {
-		return nil, standInError{cmp.Or(whyEnded(ctx), x.err)}
+		why := cmp.Or(whyEnded(ctx), x.err)
+		if errors.Is(why, context.Canceled) { // that is no error, by the conventions
+			span.End() // before otelhttp can mark it as one
+		}
+		return nil, standInError{why}
 	}
 	return &http.Response{StatusCode: x.resp.StatusCode, Proto: x.resp.Proto, Body: http.NoBody}, nil
 }
