@@ -35,14 +35,15 @@ func (s BreakerState) String() string {
 // MarshalText gives the name, so that Stats read well as JSON.
 func (s BreakerState) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 
-// settings is for a Breaker whose defaults are filled in.
-func (b Breaker) settings() breaker.Settings {
+// settings is for a Breaker whose defaults are filled in. given is as the user set it.
+func (b Breaker) settings(given Breaker) breaker.Settings {
 	return breaker.Settings{
 		Disabled:    b.Failures == Off,
 		Failures:    max(b.Failures, 0),
 		Cooldown:    b.Cooldown,
 		MaxCooldown: max(b.MaxCooldown, 0),
 		Hold:        max(b.Hold, 0),
+		HoldAdapts:  given.Hold == 0 && given.Failures == 0 && given.Cooldown == 0,
 	}
 }
 
@@ -55,7 +56,7 @@ func (l layers) breakerScope(inForce breaker.Settings) (scope host.BreakerScope)
 	switch {
 	case l.own(l.call).Breaker.hasState():
 		scope.Call = inForce
-		scope.Call.Hold = 0
+		scope.Call.Hold, scope.Call.HoldAdapts = 0, false
 	case l.own(l.route).Breaker.hasState():
 		scope.Route = l.route.key
 	}
@@ -72,7 +73,7 @@ func (c *call) admit() Reason {
 	for {
 		if c.admission.Settings.Stale.Load() {
 			c.reload()
-			if c.admission.Attempts >= c.policy.Retry.Attempts {
+			if c.spent() >= float64(c.policy.Retry.Attempts) {
 				return ReasonAttempts
 			}
 		}

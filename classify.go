@@ -9,6 +9,7 @@ import (
 	"github.com/steady/steady/internal/hint"
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/quota"
 	"github.com/steady/steady/internal/secret"
 )
 
@@ -19,13 +20,16 @@ type outcome struct {
 	attempt *attempt // nil if the caller's own request was sent
 	took    time.Duration
 
-	health breaker.Outcome
-	cause  Reason        // why it failed; "" if it did not
-	stop   Reason        // why another attempt is of no use; "" if it is
-	unsent bool          // it cannot have reached the server
-	lost   bool          // this origin cannot be used, though another might
-	hint   time.Duration // the least wait that the server asks for
-	pause  time.Duration // until its spent quota resets
+	health  breaker.Outcome
+	refusal host.Refusal
+	crashed bool          // it counts as a 500
+	cause   Reason        // why it failed; "" if it did not
+	stop    Reason        // why another attempt is of no use; "" if it is
+	unsent  bool          // it cannot have reached the server
+	limited bool          // the server calls it a rate limit, whatever its status
+	lost    bool          // this origin cannot be used, though another might
+	hint    time.Duration // the least wait that the server asks for
+	quotas  quota.Readings
 
 	unauthorized bool // a 401 that gets one more attempt
 }
@@ -39,7 +43,10 @@ func (o *outcome) status() int {
 
 // result is what the host learns from o.
 func (o *outcome) result() host.Result {
-	return host.Result{Outcome: o.health, Status: o.status(), Took: o.took, Final: o.stop != "", Hint: o.hint, Pause: o.pause}
+	return host.Result{
+		Outcome: o.health, Refusal: o.refusal, Took: o.took, Wait: o.hint, Quotas: &o.quotas,
+		Answered: o.resp != nil, Crashed: o.crashed, Abandoned: o.stop == ReasonCanceled, Final: o.stop != "",
+	}
 }
 
 // classify gives the outcome its meaning for this call.
@@ -71,16 +78,19 @@ func (o *outcome) classify(r *Retry, resent bool) {
 	}
 	status, h := o.resp.StatusCode, o.resp.Header
 	o.health, o.stop = breaker.Success, answered
-	o.pause = hint.QuotaReset(h)
+	hint.Quotas(h, &o.quotas)
 	if status < 400 && r.Statuses == nil {
 		return
 	}
-	limited := o.readHints()
+	limit := o.readHints()
+	o.limited = limit != hint.NoLimit
 	switch {
-	case limited:
-		o.health, status = breaker.Throttled, http.StatusTooManyRequests
+	case o.limited:
+		o.health, o.refusal, status = breaker.Throttled, host.Refused, http.StatusTooManyRequests
+	case status == http.StatusServiceUnavailable:
+		o.health, o.refusal = breaker.Failure, host.MaybeRefused
 	case status == http.StatusRequestTimeout || status >= 500 && transient(status):
-		o.health = breaker.Failure
+		o.health, o.crashed = breaker.Failure, status == http.StatusInternalServerError
 	}
 	retry := transient(status)
 	if r.Statuses != nil {
@@ -88,12 +98,23 @@ func (o *outcome) classify(r *Retry, resent bool) {
 	}
 	retry = retry || resent && status == http.StatusConflict
 	switch said := hint.ServerVerdict(h); {
+	case limit == hint.Lasting:
+		o.cause = ReasonRateLimit
+		o.giveUp()
 	case retry && said == hint.Stop:
 		o.cause, o.stop = o.statusCause(), ReasonServer
 	case retry || said == hint.Retry && status >= 400:
 		o.cause, o.stop = o.statusCause(), ""
 	case o.health != breaker.Success:
 		o.cause = o.statusCause()
+	}
+}
+
+// giveUp ends the call. A refusal that no wait would mend says nothing of the pace.
+func (o *outcome) giveUp() {
+	o.stop, o.lost, o.refusal = ReasonPermanent, false, host.NotRefused
+	if o.health == breaker.Throttled {
+		o.quotas = quota.Readings{}
 	}
 }
 
@@ -119,15 +140,22 @@ func (o *outcome) overrule(r *Retry, caller *httpx.Caller) {
 		return
 	}
 	switch o.ask(r.Classify, caller) {
-	case VerdictRetry:
-		if o.stop == answered && o.resp.StatusCode < 400 {
-			o.readHints()
-		}
-		o.stop = ""
-		inherit(&o.cause, ReasonStatus)
 	case VerdictStop:
 		if o.stop != answered {
-			o.stop, o.lost = ReasonPermanent, false
+			o.giveUp()
 		}
+		return
+	case VerdictRetry:
+		inherit(&o.cause, ReasonStatus)
+	case VerdictThrottled:
+		o.health, o.refusal, o.crashed, o.cause = breaker.Throttled, host.Refused, false, ReasonRateLimit
+	case VerdictFailed:
+		o.health, o.refusal, o.crashed, o.cause = breaker.Failure, host.NotRefused, true, ReasonStatus
+	default:
+		return
 	}
+	if o.resp != nil && o.resp.StatusCode < 400 {
+		o.readHints()
+	}
+	o.stop = ""
 }

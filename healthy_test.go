@@ -40,7 +40,7 @@ func TestCallsAfterALongHealthySpell(t *testing.T) {
 	})
 	warm("a failure is retried and counted", func(t *testing.T, tr *steady.Transport, base *limitBase) {
 		base.status.Store(http.StatusServiceUnavailable)
-		require.NoError(t, limitGet(t.Context(), tr, "/"))
+		require.NoError(t, limitGet(steady.WithPolicy(t.Context(), withAttempts(6)), tr, "/"))
 		assert.Len(t, base.times, 6)
 		assert.EqualValues(t, 6, tr.Stats()[0].Failures)
 		assert.Equal(t, steady.BreakerOpen, tr.Stats()[0].Breaker)
@@ -103,7 +103,7 @@ func TestObservingChangesNoOutcome(t *testing.T) {
 	faults := map[string][]http.Handler{
 		"none":        {ok},
 		"503":         {steadytest.Status(503), ok},
-		"lasting 503": {steadytest.Respond(503, "down")},
+		"lasting 500": {steadytest.Respond(500, "down")},
 		"in progress": {steadytest.Lose(ok), steadytest.Status(http.StatusConflict), ok},
 		"conflict":    {steadytest.Status(http.StatusConflict), ok},
 		"slow":        {steadytest.Delay(time.Minute, ok), ok},

@@ -51,13 +51,16 @@ const (
 
 // Retry says what is tried again, and when.
 type Retry struct {
-	// Attempts includes the first. The default is 6. With 1 or Off a request
-	// is sent once, and net/http's own replays are stopped too.
+	// Attempts includes the first. With 1 or Off a request is sent once, and
+	// net/http's own replays are stopped too. The default is 6, and adapts: retries
+	// that never pay are dropped, and a request that only reads, or has not run, is
+	// not charged in full for probing an outage or a rate limit.
 	Attempts int
 
 	// The wait before retry n is BaseDelay × Multiplier^(n-1), capped at
 	// MaxDelay and then jittered. The defaults are 200 ms, 2 and 10 s.
-	// Off removes the wait for BaseDelay, and the cap for MaxDelay.
+	// After a rate limit with no hint, BaseDelay's is 1 s. Off removes the wait
+	// for BaseDelay, and the cap for MaxDelay.
 	BaseDelay, MaxDelay time.Duration
 	Multiplier          float64
 	Jitter              Jitter
@@ -71,9 +74,8 @@ type Retry struct {
 	MaxRetryAfter time.Duration
 
 	// Budget is the retries that a host earns with each success. Only retries
-	// that do not end in success are charged, and not those of a 429 or of a
-	// breaker's probe. The default is 0.3. Off removes
-	// the limit.
+	// that do not end in success are charged, and not those that pacing or the
+	// breaker bounds already. The default is 0.3. Off removes the limit.
 	Budget float64
 
 	// A request body with no GetBody that cannot seek is recorded as it is
@@ -93,9 +95,9 @@ type Retry struct {
 	RefetchBytes int64
 
 	// Classify sees each attempt's response or error, and may overrule the
-	// status and the server on whether to retry. It cannot make a request safe
-	// to send again, and does not change what the breaker counts. It may read
-	// the body: what it reads is kept in memory, and the caller gets it too.
+	// status and the server with a [Verdict]. It cannot make a request safe to
+	// send again. It may read the body: what it reads is kept in memory, and the
+	// caller gets it too.
 	Classify func(*http.Response, error) Verdict
 }
 
@@ -115,9 +117,11 @@ type Verdict int
 
 // The verdicts.
 const (
-	VerdictDefault Verdict = iota // as if there were no Classify
-	VerdictRetry
-	VerdictStop
+	VerdictDefault   Verdict = iota // as if there were no Classify
+	VerdictRetry                    // retry, and count it as its status does
+	VerdictStop                     // do not retry, or pace
+	VerdictThrottled                // treat as a 429: retry, and pace
+	VerdictFailed                   // treat as a 500: retry, and tell the breaker
 )
 
 // Timeout bounds the parts of a call. By default only the caller's context
@@ -146,6 +150,8 @@ type Breaker struct {
 
 	// Hold is how long after it opens calls wait for a probe's verdict. With
 	// Off they fail at once. The default is 6 s, or Off in the textbook breaker.
+	// With none of Failures, Cooldown and Hold set, a pool of workers is held for
+	// the whole outage of a host that answered lately, each call for up to 60 s.
 	Hold time.Duration
 }
 

@@ -91,7 +91,11 @@ func TestQuotaOfEveryVendor(t *testing.T) {
 			inBubble(t, "unspent, it does not", func(t *testing.T) { assertHint(t, 0, 429, unspent...) })
 			inBubble(t, "spent, it pauses the next call", func(t *testing.T) {
 				r, _ := hintRig(t, hintPolicy, hinted(200, unspent...), hinted(200, spent...), steadytest.Status(200))
-				for _, want := range []time.Duration{0, 0, time.Minute, 0} {
+				pause := time.Minute
+				if strings.HasPrefix(name, "OpenAI") || strings.HasPrefix(name, "Anthropic") {
+					pause = (pause / 11).Round(time.Millisecond) // these refill, and had room for 11 at least
+				}
+				for _, want := range []time.Duration{0, 0, pause, 0} {
 					got := r.get()
 					assert.Equal(t, 200, got.status)
 					assert.Equal(t, want, got.took.Round(time.Millisecond))
@@ -102,13 +106,14 @@ func TestQuotaOfEveryVendor(t *testing.T) {
 	}
 }
 
-func TestQuotaPausesOnlyItsCredentialAndRoute(t *testing.T) {
+func TestQuotaPausesOnlyItsCredentialAndPath(t *testing.T) {
 	for _, k := range []struct {
 		name, method, url, header, value string
 		paused                           bool
 	}{
 		{"the same", "GET", apiURL + "/1", "Authorization", "Bearer a", true},
-		{"another id and query", "GET", apiURL + "/2?page=3", "Authorization", "Bearer a", true},
+		{"another query", "GET", apiURL + "/1?page=3", "Authorization", "Bearer a", true},
+		{"another id", "GET", apiURL + "/2", "Authorization", "Bearer a", false},
 		{"another token", "GET", apiURL + "/1", "Authorization", "Bearer b", false},
 		{"an API key", "GET", apiURL + "/1", "X-Api-Key", "c", false},
 		{"no credential", "GET", apiURL + "/1", "Accept", "*/*", false},

@@ -98,13 +98,16 @@ func (l layers) inOrder() [5]*layer {
 }
 
 // merged takes each field from the first layer that sets it, or else from the built-in defaults.
-func (l layers) merged() (p Policy) {
+func (l layers) merged() Policy { return l.given().withDefaults() }
+
+// given is what the user set.
+func (l layers) given() (p Policy) {
 	for _, next := range l.inOrder() {
 		if next != nil {
 			p = p.over(next.Policy)
 		}
 	}
-	return p.withDefaults()
+	return p
 }
 
 // source is the layer that gives f its value, or nil.
@@ -142,7 +145,8 @@ func yieldTo[T number](field *T, override T) {
 
 // A callPolicy is a policy that is ready to run. It never changes.
 type callPolicy struct {
-	Policy    // with every default filled in
+	Policy           // with every default filled in
+	given     Policy // as the user set it
 	layers    layers
 	config    *config
 	fallbacks []httpx.Origin
@@ -152,18 +156,18 @@ type callPolicy struct {
 var priorities = [...]host.Priority{LowPriority: host.Low, NormalPriority: host.Normal, HighPriority: host.High}
 
 func (c *config) resolve(l layers) *callPolicy {
-	p := &callPolicy{Policy: l.merged(), layers: l, config: c}
+	p := &callPolicy{Policy: l.merged(), given: l.given(), layers: l, config: c}
 	p.fallbacks, _ = parseFallbacks(p.Fallbacks) // validated
 	p.settings = host.Settings{
-		Priority:    priorities[p.Priority],
-		Breaker:     p.Breaker.settings(),
-		Limits:      l.limits(),
-		MaxWait:     max(p.Limit.MaxWait, 0),
-		Learn:       p.Limit.Rate != Off,
-		MaxAttempts: p.Retry.Attempts,
-		MaxPause:    p.Retry.MaxRetryAfter,
-		Budget:      max(p.Retry.Budget, 0),
-		Stale:       &c.stale,
+		Priority:      priorities[p.Priority],
+		Breaker:       p.Breaker.settings(p.given.Breaker),
+		Limits:        l.limits(),
+		MaxWait:       max(p.Limit.MaxWait, 0),
+		Learn:         p.Limit.Rate != Off,
+		AttemptsAdapt: p.given.Retry.Attempts == 0,
+		MaxPause:      p.Retry.MaxRetryAfter,
+		Budget:        max(p.Retry.Budget, 0),
+		Stale:         &c.stale,
 	}
 	p.settings.BreakerScope = l.breakerScope(p.settings.Breaker)
 	if l.route != nil {

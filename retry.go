@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/hint"
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
@@ -28,7 +29,7 @@ func (c *call) decide(o *outcome) (time.Duration, Reason) {
 	switch {
 	case o.stop != "" && (!o.lost || len(c.fallbacks) == 0):
 		return 0, o.stop
-	case c.admission.Attempts >= r.Attempts:
+	case c.spent() >= float64(r.Attempts):
 		return 0, ReasonAttempts
 	case o.unauthorized && c.body.Replayable(): // BeforeAttempt may have new credentials at once
 		c.reauthorized = true
@@ -40,7 +41,7 @@ func (c *call) decide(o *outcome) (time.Duration, Reason) {
 	case !c.body.Replayable():
 		return 0, ReasonBody
 	}
-	now, backoff := time.Now(), c.backoff.next(r)
+	now, backoff := time.Now(), c.nextBackoff(o)
 	wait, elsewhere, untried := c.failOver(o, backoff)
 	switch {
 	case !elsewhere && o.stop != "":
@@ -52,8 +53,46 @@ func (c *call) decide(o *outcome) (time.Duration, Reason) {
 	case untried: // that origin has wasted nothing
 		return 0, ""
 	}
-	retry := host.Retry{After: o.health, Probe: c.permit.Probe(), Elsewhere: c.origins.OpenElsewhere(&c.admission)}
+	retry := host.Retry{Refusal: o.refusal, Status: o.status(), Probe: c.permit.Probe(), Elsewhere: c.origins.OpenElsewhere(&c.admission)}
 	return wait, c.deny(c.admission.Reserve(retry))
+}
+
+// spent is how many of its attempts the call has used. Probes and paced requests
+// may count for less, unless the user set the number or another could do harm.
+func (c *call) spent() float64 {
+	if c.policy.given.Retry.Attempts != 0 || c.mayHaveRun && !c.readOnly() {
+		return float64(c.admission.Attempts)
+	}
+	return c.admission.Spent()
+}
+
+func (c *call) readOnly() bool {
+	return httpx.Safe(c.req.Method) || c.policy.Idempotency.Mode == ReadOnly
+}
+
+// nextBackoff is the wait after o, beyond the server's hint.
+func (c *call) nextBackoff(o *outcome) time.Duration {
+	given := c.policy.given.Retry.BaseDelay
+	c.backoff.charge(c.spent())
+	wait := c.backoff.next(o.schedule(&c.policy.Retry, given))
+	if deadline := c.caller().Deadline(); given == 0 && o.health == breaker.Throttled && !deadline.IsZero() {
+		return min(wait, time.Until(deadline)/4) // pacing spaces these retries, so they can be made in time
+	}
+	return wait
+}
+
+// refusedDelay is the default BaseDelay after a rate limit with no hint. Six
+// attempts from the usual one would not span a window of 10 s.
+const refusedDelay = time.Second
+
+// schedule is the backoff that follows o. given is the BaseDelay that the user set, if any.
+func (o *outcome) schedule(r *Retry, given time.Duration) *Retry {
+	if given != 0 || o.health != breaker.Throttled || o.hint > 0 {
+		return r
+	}
+	slower := *r
+	slower.BaseDelay = refusedDelay
+	return &slower
 }
 
 // misleads reports whether an earlier response would hide an error that the caller
@@ -94,6 +133,15 @@ func (c *call) wait(o *outcome, wait time.Duration) {
 type backoff struct {
 	retries int
 	last    time.Duration
+	spent   float64
+}
+
+// charge takes the attempts that the call has spent. One that cost nothing does not lengthen the wait.
+func (b *backoff) charge(spent float64) {
+	if spent == b.spent {
+		b.retries = max(0, b.retries-1)
+	}
+	b.spent = spent
 }
 
 func (b *backoff) next(r *Retry) time.Duration {
@@ -130,6 +178,7 @@ func (r Retry) Next(n int, resp *http.Response, err error) (wait time.Duration, 
 	if resp == nil && err == nil || errors.Is(err, context.Canceled) {
 		return 0, false
 	}
+	given := r.BaseDelay
 	r = Policy{Retry: r}.withDefaults().Retry
 	o := outcome{resp: resp, err: err}
 	o.classify(&r, n > 1)
@@ -143,7 +192,7 @@ func (r Retry) Next(n int, resp *http.Response, err error) (wait time.Duration, 
 	// Decorrelated jitter depends on the waits before it; 64 are as good as all.
 	b := backoff{retries: max(0, n-64)}
 	for range min(max(n, 1), 64) {
-		b.next(&r)
+		b.next(o.schedule(&r, given))
 	}
 	return max(o.hint, hintIn(err, time.Now())) + b.last, true
 }

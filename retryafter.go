@@ -1,6 +1,7 @@
 package steady
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 	"time"
@@ -9,28 +10,19 @@ import (
 	"github.com/steady/steady/internal/timeutil"
 )
 
-// readHints finds the wait that the server asks for, and reports whether the
-// response is a rate limit. A hint is a floor: the backoff is added to it, which
-// keeps the callers that got it from returning as one.
-func (o *outcome) readHints() bool {
+// readHints finds the wait that the server asks for, and says whether the response
+// is a rate limit. A hint is a floor: the backoff is added to it, which keeps the
+// callers that got it from returning as one.
+func (o *outcome) readHints() hint.Limit {
 	wait, told := hint.RetryAfter(o.resp.Header)
-	o.hint = o.pause
-	if wait > 0 { // it outranks a reset, which may be that of a full refill
-		o.hint = wait
-		if o.pause > 0 {
-			o.pause = wait
-		}
+	reset, spent := o.quotas.Spent()
+	limit, inBody := hint.ErrorLimit(o.resp)
+	// A wait header outranks a reset, which may be that of a full refill.
+	o.hint = cmp.Or(wait, reset, inBody)
+	if status := o.resp.StatusCode; status == http.StatusTooManyRequests || status == http.StatusForbidden && (told || spent) {
+		return max(limit, hint.Passing)
 	}
-	switch status := o.resp.StatusCode; {
-	case status != http.StatusForbidden:
-		return status == http.StatusTooManyRequests
-	case told || o.pause > 0:
-		return true
-	case hint.SecondaryLimit(o.resp):
-		o.hint = hint.SecondaryLimitWait
-		return true
-	}
-	return false
+	return limit
 }
 
 // hintIn is the wait that an error asks for, by a RetryAfter method or as an

@@ -20,7 +20,7 @@ const hintDate = "Date: Fri, 25 Dec 2026 19:00:00 GMT"
 // hintBackoff is the first wait under hintPolicy.
 const hintBackoff = 200 * time.Millisecond
 
-var hintPolicy = steady.Policy{Retry: steady.Retry{Jitter: steady.NoJitter}}
+var hintPolicy = steady.Policy{Retry: steady.Retry{BaseDelay: hintBackoff, Jitter: steady.NoJitter}}
 
 // hinted answers with status and the header lines.
 func hinted(status int, lines ...string) http.Handler {

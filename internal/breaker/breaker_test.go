@@ -1,253 +1,309 @@
-package breaker
+package breaker_test
 
 import (
-	"cmp"
-	"slices"
+	"math/rand/v2"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/steady/steady/internal/breaker"
 )
 
-// breakerRig drives a breaker by hand, on one route.
-type breakerRig struct {
-	Breaker
-	policy Settings
-	now    time.Time
+const ms = time.Millisecond
+
+var (
+	success  = breaker.Result{Outcome: breaker.Success, Took: 10 * ms, Answered: true}
+	failure  = breaker.Result{Outcome: breaker.Failure, Took: ms, Answered: true}
+	refused  = breaker.Result{Outcome: breaker.Failure, Took: ms}
+	timeout  = breaker.Result{Outcome: breaker.Timeout, Took: 5 * time.Second}
+	limited  = breaker.Result{Outcome: breaker.Throttled, Answered: true}
+	defaults = breaker.Settings{MaxCooldown: time.Second, Hold: 6 * time.Second, HoldAdapts: true}
+)
+
+type rig struct {
+	breaker.Breaker
+	t        *testing.T
+	settings breaker.Settings
+	now      time.Time
 }
 
-const rigRoute = uint64(1)
-
-func newBreakerRig(p Settings) *breakerRig {
-	p.MaxCooldown = max(0, cmp.Or(p.MaxCooldown, p.Cooldown, time.Second))
-	if p.Failures == 0 || p.Cooldown == 0 {
-		p.Hold = cmp.Or(p.Hold, 6*time.Second)
-	}
-	return &breakerRig{policy: p, now: time.Unix(1e9, 0)}
+func newRig(t *testing.T, s breaker.Settings) *rig {
+	return &rig{t: t, settings: s, now: time.Unix(1e9, 0)}
 }
 
-func (r *breakerRig) ask() (Permit, bool) { return r.Allow(r.now, &r.policy, rigRoute, true) }
-
-// attempt reports whether it was admitted.
-func (r *breakerRig) attempt(h Outcome) bool {
-	t, ok := r.ask()
-	if ok {
-		r.Record(r.now, &r.policy, t, h, rigRoute)
-	}
+func (r *rig) allows(patience time.Duration) bool {
+	_, ok := r.Allow(r.now, &r.settings, breaker.Attempt{Patience: patience})
 	return ok
 }
 
-// trip returns how many failures it took.
-func (r *breakerRig) trip(h Outcome) (n int) {
-	for ; r.state == Closed; n++ {
-		r.attempt(h)
-	}
-	return n
+func (r *rig) send() breaker.Permit {
+	r.t.Helper()
+	p, ok := r.Allow(r.now, &r.settings, breaker.Attempt{Patience: time.Hour})
+	require.True(r.t, ok)
+	r.Send(&p)
+	return p
 }
 
-// skip moves to the next probe, and returns the wait.
-func (r *breakerRig) skip() time.Duration {
-	wait := r.NextProbe(&r.policy).Sub(r.now)
+func (r *rig) sendMany(n int) (all []breaker.Permit) {
+	for range n {
+		all = append(all, r.send())
+	}
+	return all
+}
+
+func (r *rig) end(p breaker.Permit, result breaker.Result) {
+	r.Record(r.now, &r.settings, p, result, 1)
+}
+
+func (r *rig) attempts(results ...breaker.Result) {
+	for _, result := range results {
+		r.end(r.send(), result)
+	}
+}
+
+// trip returns how many such results open the breaker, or 0 if 200 do not.
+func (r *rig) trip(result breaker.Result) int {
+	for n := 1; n <= 200; n++ {
+		if r.attempts(result); r.State() == breaker.Open {
+			return n
+		}
+	}
+	return 0
+}
+
+// skip goes to the next probe, and returns the time that passed.
+func (r *rig) skip() time.Duration {
+	wait := r.NextProbe(&r.settings).Sub(r.now)
 	r.now = r.now.Add(wait)
 	return wait
 }
 
-func TestBreakerThresholdFollowsTheUsualRun(t *testing.T) {
-	for _, k := range []struct{ failures, usualRun, want int }{{0, 0, 5}, {0, 1, 15}, {0, 4, 45}, {7, 4, 7}} {
-		r := newBreakerRig(Settings{Failures: k.failures})
+// holds is how much longer a call that met the breaker now would be held.
+func (r *rig) holds() time.Duration {
+	if until, ok := r.HoldsUntil(r.now, &r.settings, r.now, time.Time{}); ok {
+		return until.Sub(r.now)
+	}
+	return 0
+}
+
+func TestThresholdFollowsTheUsualRun(t *testing.T) {
+	for run, want := range map[int]int{0: 5, 1: 15, 3: 35} {
+		r := newRig(t, defaults)
 		for range 200 {
-			for range k.usualRun {
-				r.attempt(Failure)
+			for range run {
+				r.attempts(failure)
 			}
-			r.attempt(Success)
+			r.attempts(success)
 		}
-		assert.Equal(t, k.want, r.trip(Failure), "%+v", k)
+		assert.Equal(t, want, r.trip(failure), "runs of %d", run)
 	}
 }
 
-func TestBreakerRunIgnoresRefusalsAndCancellations(t *testing.T) {
-	r := newBreakerRig(Settings{})
-	for _, h := range []Outcome{Failure, Throttled, Timeout, Unknown, Failure} {
-		r.attempt(h)
-	}
-	assert.Equal(t, 2, r.trip(Failure))
-}
-
-func TestBreakerCooldowns(t *testing.T) {
-	const ms, s = time.Millisecond, time.Second
+func TestWhatCountsTowardsARun(t *testing.T) {
 	for name, k := range map[string]struct {
-		policy   Settings
-		want     []time.Duration
-		jittered bool
+		result breaker.Result
+		counts bool
 	}{
-		"default":  {Settings{}, []time.Duration{100 * ms, 200 * ms, 400 * ms, 800 * ms, s, s}, true},
-		"textbook": {Settings{Failures: 2, Cooldown: 60 * s}, []time.Duration{60 * s, 60 * s, 60 * s}, false},
-		"growing":  {Settings{Cooldown: s, MaxCooldown: 3 * s}, []time.Duration{s, 2 * s, 3 * s, 3 * s}, false},
-		"no cap":   {Settings{Cooldown: s, MaxCooldown: -1}, []time.Duration{s, 2 * s, 4 * s, 8 * s}, false},
+		"a timeout":                     {timeout, true},
+		"a rate limit":                  {limited, false},
+		"an impatient caller":           {breaker.Result{Outcome: breaker.Timeout, Took: 19 * ms, Abandoned: true}, false},
+		"a cancellation":                {breaker.Result{Took: time.Second, Abandoned: true}, false},
+		"a cancellation after 10 s":     {breaker.Result{Took: 10 * time.Second, Abandoned: true}, true},
+		"a slow fault of the caller's":  {breaker.Result{Took: time.Minute}, false},
+		"a request that crashes again":  {breaker.Result{Outcome: breaker.Failure, Repeated: true}, false},
+		"a permit that was not used up": {breaker.Result{}, false},
 	} {
-		r := newBreakerRig(k.policy)
-		r.trip(Failure)
-		for _, want := range k.want {
-			require.False(t, r.attempt(Failure), name)
-			if got := r.skip(); k.jittered {
-				assert.True(t, got >= want/2 && got <= want, "%s: %v, want about %v", name, got, want)
-			} else {
-				assert.Equal(t, want, got, name)
-			}
-			require.True(t, r.attempt(Failure), name)
+		r := newRig(t, defaults)
+		r.attempts(success, failure, failure, failure, failure, k.result)
+		assert.Equal(t, k.counts, r.State() == breaker.Open, name)
+		if !k.counts {
+			assert.Equal(t, 1, r.trip(failure), "%s does not end a run", name)
 		}
 	}
 }
 
-func TestBreakerProbesEarlyUnderTraffic(t *testing.T) {
-	for name, k := range map[string]struct {
-		policy Settings
-		last   Outcome
-		met    int
+func TestQuickFailuresDoNotOvertakeSlowSuccesses(t *testing.T) {
+	r := newRig(t, defaults)
+	permits := r.sendMany(1000)
+	for i := 0; i < len(permits); i += 2 {
+		r.end(permits[i], failure)
+	}
+	assert.Equal(t, breaker.Closed, r.State())
+
+	r = newRig(t, breaker.Settings{Failures: 5})
+	permits = r.sendMany(10)
+	for i := 0; i < len(permits); i += 2 {
+		r.end(permits[i], failure)
+	}
+	assert.Equal(t, breaker.Open, r.State(), "a threshold that the user set counts them as they end")
+}
+
+func TestARunOpensItInAnyOrderOfEnding(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 1))
+	for range 200 {
+		r := newRig(t, defaults)
+		permits := r.sendMany(5)
+		for _, i := range rng.Perm(5) {
+			require.Equal(t, breaker.Closed, r.State())
+			r.end(permits[i], failure)
+		}
+		require.Equal(t, breaker.Open, r.State())
+	}
+}
+
+func TestFailuresOlderThanASuccessDoNotCount(t *testing.T) {
+	r := newRig(t, defaults)
+	old := r.sendMany(20)
+	r.attempts(success)
+	for _, p := range old {
+		r.end(p, timeout)
+	}
+	assert.Equal(t, breaker.Closed, r.State())
+}
+
+func TestOnlyASuccessSentAfterTheFailuresClosesIt(t *testing.T) {
+	r := newRig(t, defaults)
+	permits := r.sendMany(7)
+	for _, p := range permits[1:6] {
+		r.end(p, timeout)
+	}
+	r.end(permits[0], success)
+	require.Equal(t, breaker.Open, r.State())
+	r.end(permits[6], success)
+	assert.Equal(t, breaker.Closed, r.State())
+}
+
+func TestShortDeadlinesDoNotBlockPatientCalls(t *testing.T) {
+	hurried := breaker.Result{Outcome: breaker.Timeout, Took: 100 * ms, Abandoned: true}
+	r := newRig(t, defaults)
+	require.Equal(t, 5, r.trip(hurried))
+	assert.False(t, r.allows(100*ms))
+	r.end(r.send(), timeout)
+	assert.False(t, r.allows(time.Hour), "a patient one has timed out too")
+}
+
+func TestErrorStatusesSpeakOnlyForTheirRoutes(t *testing.T) {
+	r := newRig(t, defaults)
+	r.trip(failure)
+	passed := 0
+	for route := range uint64(100) {
+		if p, ok := r.Allow(r.now, &r.settings, breaker.Attempt{Route: route, Patience: time.Hour}); ok {
+			passed++
+			r.Send(&p)
+			r.end(p, breaker.Result{Outcome: breaker.Failure, Answered: true, Route: route})
+		}
+	}
+	assert.Equal(t, 16, passed, "that many speak for the host")
+
+	r = newRig(t, defaults)
+	r.trip(refused)
+	assert.True(t, r.Blocks(r.now, &r.settings, breaker.Attempt{Route: 1, Patience: time.Hour}))
+}
+
+func TestCooldownDoublesWithJitter(t *testing.T) {
+	r := newRig(t, defaults)
+	r.trip(failure)
+	for _, most := range []time.Duration{100 * ms, 200 * ms, 400 * ms, 800 * ms, time.Second, time.Second} {
+		require.False(t, r.allows(time.Hour))
+		assert.InDelta(t, 3*most/4, r.skip(), float64(most/4))
+		r.attempts(failure)
+	}
+	for range 2000 {
+		r.skip()
+		r.attempts(failure)
+	}
+	assert.InDelta(t, 750*ms, r.skip(), float64(250*ms))
+}
+
+func TestTrafficBringsProbesForward(t *testing.T) {
+	for _, k := range []struct {
+		result breaker.Result
 		early  bool
-	}{
-		"busy":            {Settings{}, Failure, earlyAfter, true},
-		"quiet":           {Settings{}, Failure, earlyAfter - 1, false},
-		"after a timeout": {Settings{}, Timeout, 1000, false},
-		"a set cooldown":  {Settings{Cooldown: time.Second}, Failure, 1000, false},
-	} {
-		r := newBreakerRig(k.policy)
-		r.trip(k.last)
+	}{{failure, true}, {timeout, false}} {
+		r := newRig(t, defaults)
+		r.trip(k.result)
 		for range 5 {
 			r.skip()
-			r.attempt(k.last)
+			r.attempts(k.result)
 		}
-		r.met = k.met
-		assert.Equal(t, k.early, r.skip() == firstCooldown, name)
+		for range 20 {
+			r.Meet()
+		}
+		assert.Equal(t, k.early, r.skip() == 100*ms)
 	}
 }
 
-func TestBreakerProbeVerdicts(t *testing.T) {
-	for h, want := range map[Outcome]State{
-		Success: Closed, Throttled: Closed, Failure: Open, Timeout: Open, Unknown: HalfOpen,
+func TestProbeVerdicts(t *testing.T) {
+	for _, k := range []struct {
+		result breaker.Result
+		want   breaker.State
+	}{
+		{success, breaker.Closed}, {limited, breaker.Closed}, {failure, breaker.Open}, {timeout, breaker.Open},
+		{breaker.Result{Outcome: breaker.Failure, Repeated: true}, breaker.Open}, {breaker.Result{}, breaker.HalfOpen},
 	} {
-		r := newBreakerRig(Settings{})
-		r.trip(Failure)
+		r := newRig(t, defaults)
+		r.trip(failure)
 		r.skip()
-		require.True(t, r.attempt(h))
-		assert.Equal(t, want, r.state)
-		_, next := r.ask()
-		assert.Equal(t, want != Open, next, "the next call, after verdict %d", h)
+		r.attempts(k.result)
+		assert.Equal(t, k.want, r.State())
+		assert.Equal(t, k.want != breaker.Open, r.allows(time.Hour))
 	}
 }
 
-func TestBreakerAdmitsMoreWhileProbesAreSilent(t *testing.T) {
-	const s = time.Second
-	for h, want := range map[Outcome][]time.Duration{Failure: {2 * s, s / 2, s / 8}, Timeout: {2 * s, 2 * s, 2 * s}} {
-		r := newBreakerRig(Settings{})
-		r.trip(h)
+func TestSilentProbesLetMoreThrough(t *testing.T) {
+	for _, k := range []struct {
+		result breaker.Result
+		waits  []time.Duration
+	}{
+		{failure, []time.Duration{2000 * ms, 500 * ms, 125 * ms}},
+		{timeout, []time.Duration{2000 * ms, 2000 * ms, 2000 * ms}},
+	} {
+		r := newRig(t, defaults)
+		r.trip(k.result)
 		r.skip()
-		for _, gap := range want {
-			_, ok := r.ask()
-			require.True(t, ok)
-			assert.Equal(t, gap, r.skip())
+		for _, want := range k.waits {
+			r.send()
+			assert.Equal(t, want, r.skip())
 		}
 	}
 }
 
-func TestBaseline(t *testing.T) {
-	const slow, quick = 30 * time.Second, time.Second
-	many := func(n int) []time.Duration { return slices.Repeat([]time.Duration{slow}, n) }
-	for name, k := range map[string]struct {
-		answers []time.Duration
-		gap     time.Duration
-		usual   time.Duration
-	}{
-		"slow by nature":        {append(many(slowAnswers), slowAnswer), time.Second, slowAnswer},
-		"too few to tell":       {many(slowAnswers - 1), time.Hour, 0},
-		"slow of late":          {append([]time.Duration{quick}, many(100)...), time.Second, 0},
-		"slow for long":         {append([]time.Duration{quick}, many(100)...), 4 * time.Second, slow},
-		"slow once after a nap": {[]time.Duration{quick, slow}, time.Hour, 0},
-		"quick again":           {append(many(100), quick), time.Second, 0},
-	} {
-		var got baseline
-		for i, took := range k.answers {
-			got.observe(time.Unix(1e9, 0).Add(time.Duration(i)*k.gap), took)
+func TestHolds(t *testing.T) {
+	// outage fails each probe for that long. With growing, callers pile up meanwhile.
+	outage := func(s breaker.Settings, before []breaker.Result, result breaker.Result, length time.Duration, growing bool) *rig {
+		r := newRig(t, s)
+		r.attempts(before...)
+		r.trip(result)
+		for callers, end := 1, r.now.Add(length); r.now.Before(end); r.attempts(result) {
+			r.skip()
+			if growing {
+				callers++
+			}
+			r.Arrive(r.now, callers)
 		}
-		assert.Equal(t, k.usual, got.usual, name)
+		return r
 	}
-}
+	worked, set := []breaker.Result{success}, breaker.Settings{MaxCooldown: time.Second, Hold: 10 * time.Second}
 
-func TestBreakerLetsCallsPassWhenASlowHostTimesOut(t *testing.T) {
-	const usual = 30 * time.Second
-	for name, k := range map[string]struct {
-		policy      Settings
-		usual, open time.Duration
-		last        Outcome
-		passes      bool
-	}{
-		"a slow host":     {Settings{}, usual, time.Minute, Timeout, true},
-		"open for long":   {Settings{}, usual, blindFor * usual, Timeout, false},
-		"a quick host":    {Settings{}, 0, 0, Timeout, false},
-		"plain failures":  {Settings{}, usual, 0, Failure, false},
-		"a set threshold": {Settings{Failures: 5}, usual, 0, Timeout, false},
-		"a set cooldown":  {Settings{Cooldown: time.Second}, usual, 0, Timeout, false},
-	} {
-		r := newBreakerRig(k.policy)
-		r.baseline.usual = k.usual
-		r.trip(k.last)
-		r.openedAt = r.now.Add(-k.open)
-		_, cornered := r.Allow(r.now, &r.policy, rigRoute, true)
-		_, other := r.Allow(r.now, &r.policy, rigRoute, false)
-		assert.Equal(t, k.passes, cornered, name)
-		assert.False(t, other, name)
-	}
-}
+	assert.Equal(t, time.Minute, outage(defaults, worked, refused, time.Hour, false).holds(), "a pool")
+	assert.Equal(t, time.Minute, outage(defaults, worked, timeout, time.Hour, false).holds(), "a pool, after timeouts")
+	assert.Equal(t, time.Minute, outage(defaults, nil, failure, time.Hour, false).holds(), "a pool, if errors are all that came")
+	assert.Positive(t, outage(defaults, worked, refused, 3*time.Second, true).holds(), "a service, at first")
+	assert.Zero(t, outage(defaults, worked, refused, 7*time.Second, true).holds(), "a service, later")
+	assert.Zero(t, outage(defaults, worked, timeout, ms, true).holds(), "a service, after timeouts")
+	assert.Equal(t, 6*time.Second, outage(defaults, nil, refused, 0, false).holds(), "a host that never answered")
+	assert.Zero(t, outage(defaults, nil, refused, 6*time.Second, false).holds(), "the same, later")
+	assert.Positive(t, outage(set, worked, refused, 7*time.Second, true).holds(), "a Hold that is set")
+	assert.Zero(t, outage(set, worked, refused, 10*time.Second, false).holds(), "the same, later")
 
-func TestBreakerIgnoresResultsFromBefore(t *testing.T) {
-	r := newBreakerRig(Settings{})
-	old, _ := r.ask()
-	r.trip(Failure)
-	r.Record(r.now, &r.policy, old, Success, 0)
-	assert.Equal(t, Open, r.state)
+	assert.True(t, outage(defaults, worked, failure, 0, false).Outage(&defaults))
+	assert.False(t, outage(defaults, nil, failure, 0, false).Outage(&defaults), "it has never worked")
 
-	r.skip()
-	r.attempt(Success)
-	for range 10 {
-		r.Record(r.now, &r.policy, old, Failure, 0)
-	}
-	assert.Equal(t, Closed, r.state)
-}
-
-func TestBreakerHolds(t *testing.T) {
-	for name, k := range map[string]struct {
-		policy       Settings
-		last         Outcome
-		since, limit time.Duration
-		want         bool
-	}{
-		"a blip":               {Settings{}, Failure, 0, time.Minute, true},
-		"an outage":            {Settings{}, Failure, 6 * time.Second, time.Minute, false},
-		"no time for a probe":  {Settings{}, Failure, 0, 10 * time.Millisecond, false},
-		"after a timeout":      {Settings{}, Timeout, 0, time.Minute, false},
-		"off":                  {Settings{Hold: -1}, Failure, 0, time.Minute, false},
-		"textbook":             {Settings{Failures: 5, Cooldown: time.Second}, Failure, 0, time.Minute, false},
-		"textbook with a hold": {Settings{Failures: 5, Cooldown: time.Second, Hold: 2 * time.Second}, Failure, 0, time.Minute, true},
-	} {
-		r := newBreakerRig(k.policy)
-		r.trip(k.last)
-		_, got := r.HoldsUntil(r.now.Add(k.since), &r.policy, r.now.Add(k.limit))
-		assert.Equal(t, k.want, got, name)
-	}
-}
-
-func TestBreakerSparesOtherRoutesUntilOneFails(t *testing.T) {
-	r := newBreakerRig(Settings{})
-	r.trip(Failure)
-	other, ok := r.Allow(r.now, &r.policy, 3, true)
-	require.True(t, ok)
-	r.Record(r.now, &r.policy, other, Failure, 3)
-	_, ok = r.Allow(r.now, &r.policy, 5, true)
-	assert.False(t, ok)
-
-	r = newBreakerRig(Settings{Failures: 5})
-	r.trip(Failure)
-	_, ok = r.Allow(r.now, &r.policy, 3, true)
-	assert.False(t, ok, "a set threshold is for the whole host")
+	r := newRig(t, defaults)
+	r.attempts(success)
+	r.now = r.now.Add(time.Hour)
+	r.trip(refused)
+	assert.Equal(t, 6*time.Second, r.holds(), "a host that answered long ago")
 }

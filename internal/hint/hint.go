@@ -3,21 +3,19 @@
 package hint
 
 import (
-	"bytes"
 	"net/http"
-	"slices"
-	"strings"
 	"time"
-
-	"github.com/steady/steady/internal/httpx"
 )
 
-// hints is all that is read from servers' headers. To learn another, add a row.
-// Names are in net/http's canonical form.
+// hints is all that is read from servers' responses. To learn another, add a row.
+// Header names are in net/http's canonical form.
 var hints = struct {
 	waits    []waitHint
 	quotas   []quotaHint
 	verdicts []verdictHint
+
+	codeStatuses []int // whose code is read
+	codes        []codeHint
 }{
 	waits: []waitHint{ // the first that asks for a wait counts
 		{"Retry-After-Ms", parseMillis},
@@ -26,17 +24,12 @@ var hints = struct {
 		{"Grpc-Retry-Pushback-Ms", parseMillis},
 		{"Retry-After", parseRetryAfter},
 	},
-	quotas: []quotaHint{ // the last to reset counts
-		{"Ratelimit-Remaining", []string{"Ratelimit-Reset", "Ratelimit-Resettime"}},
-		{"X-Ratelimit-Remaining", []string{"X-Ratelimit-Reset-After", "X-Ratelimit-Reset"}},
-		{"X-Rate-Limit-Remaining", []string{"X-Rate-Limit-Reset"}},
-		{"X-Ratelimit-Remaining-Requests", []string{"X-Ratelimit-Reset-Requests"}},
-		{"X-Ratelimit-Remaining-Tokens", []string{"X-Ratelimit-Reset-Tokens"}},
-		{"X-Ratelimit-Remaining-Project-Tokens", []string{"X-Ratelimit-Reset-Project-Tokens"}},
-		{"Anthropic-Ratelimit-Requests-Remaining", []string{"Anthropic-Ratelimit-Requests-Reset"}},
-		{"Anthropic-Ratelimit-Tokens-Remaining", []string{"Anthropic-Ratelimit-Tokens-Reset"}},
-		{"Anthropic-Ratelimit-Input-Tokens-Remaining", []string{"Anthropic-Ratelimit-Input-Tokens-Reset"}},
-		{"Anthropic-Ratelimit-Output-Tokens-Remaining", []string{"Anthropic-Ratelimit-Output-Tokens-Reset"}},
+	quotas: []quotaHint{
+		{"Ratelimit-Remaining", "Ratelimit-Limit", []string{"Ratelimit-Reset", "Ratelimit-Resettime"}, window},
+		{"X-Ratelimit-Remaining", "X-Ratelimit-Limit", []string{"X-Ratelimit-Reset-After", "X-Ratelimit-Reset"}, window},
+		{"X-Rate-Limit-Remaining", "X-Rate-Limit-Limit", []string{"X-Rate-Limit-Reset"}, window},
+		openAI("Requests"), openAI("Tokens"), openAI("Project-Tokens"),
+		anthropic("Requests"), anthropic("Tokens"), anthropic("Input-Tokens"), anthropic("Output-Tokens"),
 	},
 	verdicts: []verdictHint{ // the first that matches counts
 		{"X-Should-Retry", is("false"), Stop},
@@ -49,6 +42,28 @@ var hints = struct {
 		{"Transient-Error", is("true"), Retry},
 		{"Idempotent-Replayed", is("true"), Stop}, // a stored failure: it would come again
 	},
+	codeStatuses: []int{http.StatusBadRequest, http.StatusForbidden, http.StatusTooManyRequests, http.StatusServiceUnavailable},
+	codes: []codeHint{
+		{limit: Passing, codes: []string{ // AWS
+			"SlowDown", "Throttling", "ThrottlingException", "ThrottledException", "RequestThrottled",
+			"RequestThrottledException", "TooManyRequestsException", "ProvisionedThroughputExceededException",
+			"RequestLimitExceeded", "BandwidthLimitExceeded", "EC2ThrottledException",
+		}},
+		{limit: Passing, codes: []string{"rateLimitExceeded", "userRateLimitExceeded", "RATE_LIMIT_EXCEEDED"}}, // Google
+		{limit: Passing, wait: time.Minute, codes: []string{ // the ends of GitHub's links to its secondary limits
+			"secondary-rate-limits", "about-secondary-rate-limits", "abuse-rate-limits",
+		}},
+		{limit: Lasting, codes: []string{"insufficient_quota", "enforced_spend_limit_reached"}}, // OpenAI, Anthropic
+	},
+}
+
+func openAI(unit string) quotaHint {
+	return quotaHint{"X-Ratelimit-Remaining-" + unit, "X-Ratelimit-Limit-" + unit, []string{"X-Ratelimit-Reset-" + unit}, bucket}
+}
+
+func anthropic(unit string) quotaHint {
+	prefix := "Anthropic-Ratelimit-" + unit
+	return quotaHint{prefix + "-Remaining", prefix + "-Limit", []string{prefix + "-Reset"}, bucket}
 }
 
 // A waitHint says how long to wait before a retry.
@@ -57,12 +72,14 @@ type waitHint struct {
 	parse  func(value string, h http.Header) (time.Duration, bool)
 }
 
-// A quotaHint says what is left of a quota, and when it resets. Most servers
-// send both on every response, so a reset matters only when nothing is left.
+// A quotaHint says what is left of a quota, and when all of it is back.
 type quotaHint struct {
-	remaining string
-	resets    []string // the first that parses counts
+	remaining, size string
+	resets          []string // the first that parses counts
+	refills         bool
 }
+
+const window, bucket = false, true // for quotaHint.refills
 
 // A Verdict is a server's word on whether to retry.
 type Verdict int
@@ -105,59 +122,6 @@ func RetryAfter(h http.Header) (wait time.Duration, told bool) {
 	return wait, told
 }
 
-// QuotaReset is the time until the quotas that h shows as spent have reset. It
-// is zero only if none is spent.
-func QuotaReset(h http.Header) (wait time.Duration) {
-	if !mentionsQuota(h) {
-		return 0
-	}
-	for _, field := range h["Ratelimit"] {
-		wait = max(wait, parseRateLimit(field))
-	}
-	for _, quota := range hints.quotas {
-		if !isZero(httpx.First(h, quota.remaining)) {
-			continue
-		}
-		wait = max(wait, instant)
-		for _, name := range quota.resets {
-			if d, ok := parseReset(httpx.First(h, name), h); ok {
-				wait = max(wait, d)
-				break
-			}
-		}
-	}
-	if wait > 0 {
-		if age, _ := parseNumber(httpx.First(h, "Age")); age > 0 { // from a cache: no news of our quota
-			return 0
-		}
-	}
-	return wait
-}
-
-// mentionsQuota reports whether h has a header that may show a quota. Every
-// response is asked, and one pass costs less than a lookup for each name.
-func mentionsQuota(h http.Header) bool {
-	for name := range h {
-		if len(name) < len(quotaHeaders) && slices.Contains(quotaHeaders[len(name)], name) {
-			return true
-		}
-	}
-	return false
-}
-
-// quotaHeaders has the names that show what is left of a quota, by their length.
-var quotaHeaders = func() (byLength [64][]string) {
-	byLength[len("Ratelimit")] = []string{"Ratelimit"}
-	for _, quota := range hints.quotas {
-		byLength[len(quota.remaining)] = append(byLength[len(quota.remaining)], quota.remaining)
-	}
-	return byLength
-}()
-
-// instant is the reset of a spent quota whose real one is past or not given. A
-// 403 that shows such a quota is still a rate limit.
-const instant = time.Nanosecond
-
 // ServerVerdict is what h says of another attempt.
 func ServerVerdict(h http.Header) Verdict {
 	for _, hint := range hints.verdicts {
@@ -175,17 +139,3 @@ const ExhaustedHeader = "X-Retries-Exhausted"
 // Overloaded reports whether h's Stop is only about the present, so that a much
 // later attempt may succeed.
 func Overloaded(h http.Header) bool { return len(h["X-Envoy-Overloaded"])+len(h[ExhaustedHeader]) > 0 }
-
-// SecondaryLimitWait is the least that GitHub's documentation asks for.
-const SecondaryLimitWait = time.Minute
-
-// SecondaryLimit reports whether a 403 with no hint is one of GitHub's secondary
-// rate limits, which only its body tells from a lack of permission.
-func SecondaryLimit(resp *http.Response) bool {
-	if resp.Body == nil || !strings.Contains(httpx.First(resp.Header, "Content-Type"), "json") &&
-		httpx.First(resp.Header, "X-Ratelimit-Remaining") == "" {
-		return false
-	}
-	body, whole := httpx.Peek(resp)
-	return whole && (bytes.Contains(body, []byte(`secondary-rate-limits"`)) || bytes.Contains(body, []byte(`#abuse-rate-limits"`)))
-}

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/steady/steady/internal/quota"
 	"github.com/steady/steady/internal/timeutil"
 )
 
@@ -19,7 +20,7 @@ func hintHeaders() []string {
 		names = append(names, hint.header)
 	}
 	for _, hint := range hints.quotas {
-		names = append(append(names, hint.remaining), hint.resets...)
+		names = append(append(names, hint.remaining, hint.size), hint.resets...)
 	}
 	for _, hint := range hints.verdicts {
 		names = append(names, hint.header)
@@ -45,12 +46,14 @@ func FuzzHints(f *testing.F) {
 	f.Fuzz(func(t *testing.T, value, date string) {
 		for _, name := range names {
 			h := http.Header{"Date": {date}}
-			for _, quota := range hints.quotas {
-				h[quota.remaining] = []string{"0"}
+			for _, row := range hints.quotas {
+				h[row.remaining] = []string{"0"}
 			}
 			h[name] = []string{value}
 			wait, _ := RetryAfter(h)
-			reset := QuotaReset(h)
+			var all quota.Readings
+			Quotas(h, &all)
+			reset, _ := all.Spent()
 			require.True(t, reset >= 0 && reset <= timeutil.Forever, "%s gave a reset of %v", name, reset)
 			require.True(t, wait >= 0 && wait <= timeutil.Forever, "%s gave %v", name, wait)
 			if n, err := strconv.ParseUint(value, 10, 20); err == nil && n > 0 && name == "Retry-After" {
@@ -60,16 +63,23 @@ func FuzzHints(f *testing.F) {
 	})
 }
 
+func rateLimitWait(field string) time.Duration {
+	var all quota.Readings
+	readRateLimit(field, &all)
+	wait, _ := all.Spent()
+	return wait
+}
+
 func FuzzRateLimit(f *testing.F) {
 	for _, seed := range []string{"limit=100, remaining=0, reset=5", `"a,b";r=0;t=30, c;r=1`, "default;a=0;w=30", `"\`, ";r=0;t=9"} {
 		f.Add(seed, uint16(30))
 	}
 	f.Fuzz(func(t *testing.T, text string, reset uint16) {
-		wait := parseRateLimit(text)
+		wait := rateLimitWait(text)
 		require.True(t, wait >= 0 && wait <= timeutil.Forever, wait)
 
 		// No policy's name changes what its parameters say.
-		require.Zero(t, parseRateLimit(fmt.Sprintf("%q;r=1;t=%d", text, reset)))
-		require.Equal(t, max(time.Duration(reset)*time.Second, instant), parseRateLimit(fmt.Sprintf("%q;r=0;t=%d", text, reset)))
+		require.Zero(t, rateLimitWait(fmt.Sprintf("%q;r=1;t=%d", text, reset)))
+		require.Equal(t, time.Duration(reset)*time.Second, rateLimitWait(fmt.Sprintf("%q;r=0;t=%d", text, reset)))
 	})
 }

@@ -25,14 +25,6 @@ func parseNumber(s string) (float64, bool) {
 	return n, true
 }
 
-func isZero(s string) bool {
-	if s == "" {
-		return false
-	}
-	n, ok := parseNumber(s)
-	return ok && n == 0
-}
-
 func parseCount(s string, unit time.Duration) (time.Duration, bool) {
 	n, ok := parseNumber(s)
 	return timeutil.Duration(n*float64(unit) + 0.5), ok
@@ -63,54 +55,57 @@ func parseReset(s string, h http.Header) (time.Duration, bool) {
 	case ok:
 		return until(time.UnixMilli(int64(min(n, 1e15))), h), true
 	}
-	if d, err := time.ParseDuration(strings.TrimSpace(s)); err == nil {
-		return min(max(d, 0), timeutil.Forever), d >= 0
+	if s = strings.TrimSpace(s); strings.HasSuffix(s, "s") || strings.HasSuffix(s, "m") || strings.HasSuffix(s, "h") {
+		d, err := time.ParseDuration(s)
+		return min(max(d, 0), timeutil.Forever), err == nil && d >= 0
 	}
 	return parseDate(s, h)
 }
 
-var dateLayouts = [...]string{
+var httpLayouts = []string{
 	http.TimeFormat, time.RFC850, time.ANSIC, // HTTP's three
 	"Mon, 02 Jan 2006 15:04:05 UTC", time.RFC1123Z, // its near misses
-	time.RFC3339, "2006-01-02T15:04Z07:00",
+}
+
+const (
+	isoMinutes  = "2006-01-02T15:04Z07:00"
+	longestDate = 64 // keeps the work linear where many lines are measured against one Date
+)
+
+// parseTime tries the likeliest layout first: a failure allocates, and healthy responses have dates too.
+func parseTime(s string) (time.Time, bool) {
+	layouts := httpLayouts
+	switch s = strings.TrimSpace(s[:min(len(s), longestDate)]); {
+	case len(s) < len("2006-01-02T15:04Z"):
+		return time.Time{}, false
+	case s[4] == '-' && s[16] == ':':
+		layouts = []string{time.RFC3339}
+	case s[4] == '-':
+		layouts = []string{isoMinutes}
+	}
+	for _, layout := range layouts {
+		if t, err := time.Parse(layout, s); err == nil {
+			return t, true
+		}
+	}
+	return time.Time{}, false
 }
 
 func parseDate(s string, h http.Header) (time.Duration, bool) {
-	for _, layout := range dateLayouts {
-		if t, err := time.Parse(layout, strings.TrimSpace(s)); err == nil {
-			return until(t, h), true
-		}
+	t, ok := parseTime(s)
+	if !ok {
+		return 0, false
 	}
-	return 0, false
+	return until(t, h), true
 }
 
 // until measures by the server's clock, where the response shows it.
 func until(t time.Time, h http.Header) time.Duration {
-	now, err := http.ParseTime(httpx.First(h, "Date"))
-	if err != nil || httpx.First(h, "Age") != "" {
+	now, ok := parseTime(httpx.First(h, "Date"))
+	if !ok || httpx.First(h, "Age") != "" {
 		now = time.Now()
 	}
 	return min(max(t.Sub(now), 0), timeutil.Forever)
-}
-
-// parseRateLimit gives the longest reset of a spent quota in one line of the
-// IETF's RateLimit field, which its drafts spell in three ways:
-//
-//	limit=100, remaining=0, reset=5
-//	"default";r=0;t=30
-//	default;a=0;w=30
-func parseRateLimit(field string) (wait time.Duration) {
-	spent := func(s string, sep byte, left, reset string) time.Duration {
-		if !isZero(param(s, sep, left)) {
-			return 0
-		}
-		d, _ := parseCount(param(s, sep, reset), time.Second)
-		return max(d, instant)
-	}
-	for item := range splitUnquoted(field, ',') {
-		wait = max(wait, spent(item, ';', "r", "t"), spent(item, ';', "a", "w"))
-	}
-	return max(wait, spent(field, ',', "remaining", "reset"))
 }
 
 // param is the value of key in a list of key=value, without parameters of its own.

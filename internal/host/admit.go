@@ -5,6 +5,8 @@ import (
 
 	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/pacer"
+	"github.com/steady/steady/internal/quota"
 	"github.com/steady/steady/internal/timeutil"
 )
 
@@ -57,6 +59,8 @@ type Permit struct {
 
 	circuit *circuit // nil once it has ended
 	breaker breaker.Permit
+	pace    pacer.Ticket
+	quota   quota.Ticket
 }
 
 // Probe reports whether the request tests an open breaker.
@@ -70,10 +74,13 @@ func (c *Call) Admit(mode Mode, p *Permit) Denial {
 		return Denial{Reason: Canceled}
 	}
 	*p, c.stopped = Permit{circuit: c.circuit()}, Admitted
+	c.arrive(p.circuit)
 	denied := c.pass(mode, p)
 	c.noteTrouble(p.circuit)
 	if denied.Reason == Admitted {
 		p.At = c.now
+		p.circuit.Send(&p.breaker)
+		c.Host.sent.Add(c.now, time.Second, 1)
 		return denied
 	}
 	c.giveBack(p)
@@ -86,8 +93,19 @@ func (c *Call) Admit(mode Mode, p *Permit) Denial {
 	return denied
 }
 
-// pass takes the call through each check. Like the rest of this file, it runs
-// under the host's lock, which a wait releases.
+// arrive shows a new call to the laws that watch the demand. Like the rest of this
+// file, it runs under the host's lock, which a wait releases.
+func (c *Call) arrive(b *circuit) {
+	if c.arrived == c.Host {
+		return
+	}
+	c.arrived = c.Host
+	b.Arrive(c.now, c.Host.calls)
+	b.held.wakeHead()
+	c.arriveLearned()
+}
+
+// pass takes the call through each check.
 func (c *Call) pass(mode Mode, p *Permit) Denial {
 	if mode == Hedge {
 		return c.passHedge(p)
@@ -96,6 +114,7 @@ func (c *Call) pass(mode Mode, p *Permit) Denial {
 		if !c.passBreaker(mode, p) {
 			return Denial{CircuitOpen, p.circuit.NextProbe(&c.Settings.Breaker)}
 		}
+		c.limitsSince = c.now
 		if !c.passLearned(p) {
 			return Denial{Reason: Paced}
 		}
@@ -106,7 +125,9 @@ func (c *Call) pass(mode Mode, p *Permit) Denial {
 		if denied.Reason != Admitted || c.valid(p) {
 			return denied
 		}
-		p.Slot.release() // the breaker moved while the call waited, so it has to ask again
+		// The breaker moved while the call waited, so it has to ask again.
+		c.refundLearned(p)
+		p.Slot.release()
 	}
 }
 
@@ -115,42 +136,51 @@ func (c *Call) valid(p *Permit) bool {
 	return c.Settings.Breaker.Disabled || p.circuit.Valid(p.breaker)
 }
 
-// passBreaker asks the breaker. Through a blip it waits for a probe's verdict, or to be the probe.
+// passBreaker asks the breaker. Through an outage it waits for a probe's verdict, or to be the probe.
 func (c *Call) passBreaker(mode Mode, p *Permit) (allowed bool) {
 	b, s := p.circuit, &c.Settings.Breaker
-	b.Arrive()
-	if c.askBreaker(mode, p) {
+	b.Meet()
+	if b.State() == breaker.Closed {
+		c.heldSince = time.Time{}
+	} else if c.heldSince.IsZero() {
+		c.heldSince = c.now
+	}
+	if c.askBreaker(p) {
 		return true
 	}
-	limit, holds := b.HoldsUntil(c.now, s, c.Caller.LastStart(c.now))
+	limit, holds := b.HoldsUntil(c.now, s, c.heldSince, c.Caller.LastStart(c.now))
 	if !holds || mode != Wait {
 		return false
 	}
-	// By arrival, not by age: the oldest call would spend all its attempts on probes.
-	c.wait(&b.held, sequence.Add(1), CircuitOpen, limit, func() (bool, time.Time) {
-		allowed = c.askBreaker(mode, p)
-		_, holds := b.HoldsUntil(c.now, s, limit)
+	// Calls that have failed least probe first: the others may be why the breaker is open.
+	c.wait(&b.held, ranked(c.Attempts, sequence.Add(1)), CircuitOpen, limit, func() (bool, time.Time) {
+		allowed = c.askBreaker(p)
+		_, holds := b.HoldsUntil(c.now, s, c.heldSince, limit)
 		return allowed || !holds, b.NextProbe(s)
 	})
 	return allowed
 }
 
-func (c *Call) askBreaker(mode Mode, p *Permit) (allowed bool) {
+func (c *Call) askBreaker(p *Permit) (allowed bool) {
 	b, was := p.circuit, p.circuit.State()
-	var route uint64
+	var a breaker.Attempt
 	if was != breaker.Closed {
-		route = httpx.RouteHash(c.Caller.Request)
+		a = c.attempt()
 	}
-	p.breaker, allowed = b.Allow(c.now, &c.Settings.Breaker, route, mode == Wait)
+	p.breaker, allowed = b.Allow(c.now, &c.Settings.Breaker, a)
 	c.noteMove(b, was)
 	return allowed
 }
 
-// waitLimit is when a wait for a limit that starts now must end, or zero.
+func (c *Call) attempt() breaker.Attempt {
+	return breaker.Attempt{Route: httpx.RouteHash(c.Caller.Request), Patience: c.patience()}
+}
+
+// waitLimit is when the attempt's wait for limits must end, or zero.
 func (c *Call) waitLimit() time.Time {
 	limit := c.Caller.LastStart(c.now)
 	if wait := c.Settings.MaxWait; wait > 0 {
-		limit = timeutil.Earliest(limit, c.now.Add(wait))
+		limit = timeutil.Earliest(limit, c.limitsSince.Add(wait))
 	}
 	return limit
 }
@@ -159,7 +189,7 @@ func (c *Call) waitLimit() time.Time {
 func (c *Call) passHedge(p *Permit) Denial {
 	h := c.Host
 	switch {
-	case p.circuit.State() != breaker.Closed || !c.askBreaker(Hedge, p):
+	case p.circuit.State() != breaker.Closed || !c.askBreaker(p):
 		return Denial{Reason: CircuitOpen}
 	case !h.hedger.affords():
 		return Denial{Reason: NoBudget}
@@ -167,6 +197,9 @@ func (c *Call) passHedge(p *Permit) Denial {
 		return Denial{Reason: Paced}
 	case !c.takeSpareLimits(p):
 		return Denial{Reason: OverLimit}
+	}
+	if c.learns() {
+		c.takeLearned(p, c.now)
 	}
 	h.hedger.spent++
 	c.counts.Hedges++
@@ -193,6 +226,6 @@ func (c *Call) peek(t Target) (blocked, holds bool) {
 
 func (c *Call) breakerOutlook(now time.Time, t Target) (blocked, holds bool) {
 	b, s := t.Host.circuits.get(t.Settings.BreakerScope, (*circuit).busy), &t.Settings.Breaker
-	_, holds = b.HoldsUntil(now, s, c.Caller.LastStart(now))
-	return b.Blocks(now, s, httpx.RouteHash(c.Caller.Request)), holds
+	_, holds = b.HoldsUntil(now, s, timeutil.Earliest(c.heldSince, now), c.Caller.LastStart(now))
+	return b.Blocks(now, s, c.attempt()), holds
 }

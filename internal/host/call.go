@@ -5,7 +5,9 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/httpx"
-	"github.com/steady/steady/internal/secret"
+	"github.com/steady/steady/internal/payoff"
+	"github.com/steady/steady/internal/quota"
+	"github.com/steady/steady/internal/timeutil"
 )
 
 // A Target is a host, and the terms on which one call uses it.
@@ -30,10 +32,17 @@ type Call struct {
 	counts   *Counts // of its route there
 	now      time.Time
 	wake     chan struct{}
-	stopped  Reason // what cut the last wait short
-	sequence uint64 // see age
-	quota    uint64 // see quotaKey
-	refused  bool   // an attempt has met a rate limit
+	stopped  Reason    // what cut the last wait short
+	sequence uint64    // see age
+	hashes   quota.Key // see key
+	arrived  *Host     // where the laws have seen it as a new call
+
+	heldSince   time.Time // when it met the open breaker; zero if that has closed since
+	limitsSince time.Time // when this attempt began to wait for limits
+	refusals    int
+	crashed     bool    // the last attempt got a 500
+	discount    float64 // see Spent
+	stake       payoff.Stake
 }
 
 // lock takes the host's lock, reads the clock, and counts the call as in flight there.
@@ -62,6 +71,7 @@ func (c *Call) lock() {
 func (c *Call) unlock() { c.Host.mu.Unlock() }
 
 func (c *Call) leave() {
+	c.stake.Void(c.now)
 	c.counts.InFlight--
 	c.at.calls--
 }
@@ -97,10 +107,13 @@ func (c *Call) age() uint64 {
 	return c.sequence
 }
 
-// quotaKey is the call's route, as used with its credentials. It is never zero.
-func (c *Call) quotaKey() uint64 {
-	if c.quota == 0 {
-		c.quota = httpx.RouteHash(c.Caller.Request) + 2*secret.Identity(c.Caller.Request)
+// ranked orders a queue by rank, and then by sequence number.
+func ranked(rank int, sequence uint64) uint64 { return uint64(min(rank, 255))<<56 | sequence }
+
+// patience is the time until the call's deadline.
+func (c *Call) patience() time.Duration {
+	if deadline := c.Caller.Deadline(); !deadline.IsZero() {
+		return deadline.Sub(c.now)
 	}
-	return c.quota
+	return timeutil.Forever
 }

@@ -3,90 +3,35 @@ package host
 import (
 	"time"
 
+	"github.com/steady/steady/internal/breaker"
+	"github.com/steady/steady/internal/httpx"
 	"github.com/steady/steady/internal/pacer"
+	"github.com/steady/steady/internal/payoff"
+	"github.com/steady/steady/internal/quota"
+	"github.com/steady/steady/internal/secret"
+	"github.com/steady/steady/internal/stat"
 	"github.com/steady/steady/internal/timeutil"
 )
 
 // learned is what a host's answers have taught.
 type learned struct {
-	budget budget
-	pacer  pacer.Pacer
-	pauses pacer.Pauses
-	paced  map[*pacer.Route]*queue // only while calls wait
-}
+	budget         budget
+	payoffs        payoff.Ledger
+	working        int       // failures until the host no longer counts as serving others
+	sent           stat.Sum  // requests a second
+	firstSuccessAt time.Time // when a first attempt last succeeded
 
-// pace is the requests a second on all paced routes. It changes nothing.
-func (h *Host) pace(now time.Time) float64 { return h.pacer.Total(now) }
-
-const maxPaceWait = time.Minute
-
-// passLearned waits for what the server has shown of its limits: a spent quota,
-// and then the pace. A first attempt is never denied the server's own answer.
-func (c *Call) passLearned(p *Permit) bool {
-	h := c.Host
-	h.pacer.Sweep(c.now)
-	h.pauses.Sweep(c.now)
-	if !c.Settings.Learn || !h.throttles() {
-		return true
-	}
-	limit := c.waitLimit()
-	reset := h.pauses.Until(c.quotaKey())
-	if wait := reset.Sub(c.now); wait > 0 && wait <= c.Settings.MaxPause &&
-		timeutil.Earliest(reset, limit).Equal(reset) && len(h.parked) < maxWaiting && !c.sleep(QuotaSpent, reset) {
-		return false
-	}
-	route := h.pacer.Route(c.quotaKey())
-	if !h.pacer.Paces(c.quotaKey()) {
-		return true
-	}
-	since, patience := c.now, maxPaceWait
-	if deadline := c.Caller.Deadline(); !deadline.IsZero() {
-		patience = min(patience, deadline.Sub(since)/2)
-	}
-	ok := c.Attempts > 0 || !route.WouldTimeOut(since, patience) // a retry goes to the front
-	if ok {
-		q := h.joinPace(route)
-		defer h.leavePace(route)
-		ok = c.wait(q, c.age(), Paced, timeutil.Earliest(since.Add(patience), limit), func() (bool, time.Time) {
-			if !c.valid(p) {
-				return true, time.Time{}
-			}
-			return route.Take(c.now, since)
-		})
-	}
-	if !ok && c.stopped == Admitted {
-		route.Overflow(c.now)
-		h.paced[route].wakeHead()
-		return c.Attempts == 0
-	}
-	return ok
-}
-
-func (h *Host) joinPace(route *pacer.Route) *queue {
-	if h.paced == nil {
-		h.paced = map[*pacer.Route]*queue{}
-	}
-	if route.Waiting == 0 {
-		h.paced[route] = new(queue)
-	}
-	route.Waiting++
-	return h.paced[route]
-}
-
-func (h *Host) leavePace(route *pacer.Route) {
-	route.Waiting--
-	if route.Waiting == 0 {
-		delete(h.paced, route)
-	}
-}
-
-// slowed reports whether the call's route is paced or paused.
-func (c *Call) slowed() bool {
-	return c.Host.pacer.Paces(c.quotaKey()) || c.now.Before(c.Host.pauses.Until(c.quotaKey()))
+	// These are empty while the host shows no limit.
+	pacers pacer.Table
+	quotas quota.Table
+	queues map[uint64]*queue // by the key of a pacer or route, while calls wait there
 }
 
 // throttles reports whether anything is remembered of the server's limits.
-func (h *Host) throttles() bool { return h.pauses.Any() || h.pacer.Watching() }
+func (h *Host) throttles() bool { return h.pacers.Any() || h.quotas.Any() }
+
+// pace is the requests a second on all paced routes. It changes nothing.
+func (h *Host) pace(now time.Time) float64 { return h.pacers.Rate(now) }
 
 // slowdowns reports whether any route is paused or paced now. Each change is
 // logged, so it should not flap.
@@ -94,6 +39,189 @@ func (h *Host) slowdowns(now time.Time) (paused, paced bool) {
 	if !h.throttles() {
 		return false, false
 	}
-	h.pauses.Sweep(now)
-	return h.pauses.Any(), h.pacer.Total(now) > 0
+	return h.quotas.Pausing(now), h.pacers.Pacing()
+}
+
+// learns reports whether the host's limits matter to the call. Unless they do, its
+// route and credentials are never hashed.
+func (c *Call) learns() bool { return c.Settings.Learn && c.Host.throttles() }
+
+// key is the call's route and path, as used with its credentials. Neither part is zero.
+func (c *Call) key() quota.Key {
+	if req := c.Caller.Request; c.hashes.Route == 0 {
+		identity := 2 * secret.Identity(req)
+		c.hashes = quota.Key{Route: httpx.RouteHash(req) + identity, Path: httpx.PathHash(req) + identity}
+	}
+	return c.hashes
+}
+
+// pacer returns the pacer of the call's route and the queue there. Either may be nil.
+func (c *Call) pacer() (*pacer.Pacer, *queue) {
+	h := c.Host
+	p, key := h.pacers.Find(c.key().Route)
+	return p, h.queues[key]
+}
+
+func (c *Call) load(q *queue) pacer.Load {
+	load := pacer.Load{Callers: c.Host.calls}
+	if q != nil {
+		load.Waiting = q.upTo(c.Settings.Priority)
+	}
+	return load
+}
+
+// arriveLearned shows a new call to the laws that watch the demand.
+func (c *Call) arriveLearned() {
+	h := c.Host
+	h.pacers.Sweep(c.now)
+	h.quotas.Sweep(c.now)
+	if !c.learns() {
+		return
+	}
+	p, q := c.pacer()
+	h.quotas.Arrive(c.now, c.key(), c.Host.calls, q != nil)
+	if p != nil {
+		p.Arrive(c.now, c.load(q), c.patience())
+	}
+	q.wakeHead()
+}
+
+// passLearned waits for what the server has shown of its limits. A first attempt is
+// never denied the server's own answer, and neither is a probe.
+func (c *Call) passLearned(p *Permit) bool {
+	if !c.learns() || p.Probe() {
+		return true
+	}
+	since, limit := c.now, c.waitLimit()
+	if deadline := c.Caller.Deadline(); !deadline.IsZero() { // a slow host needs time to answer
+		limit = timeutil.Earliest(limit, deadline.Add(-2*p.circuit.Usual()))
+	}
+	inTime := true
+	for again := true; again && inTime && c.valid(p); {
+		// A path waits out its pause alone, so that it does not hold up its route.
+		inTime = c.sleep(QuotaSpent, c.pause(limit)) && c.waitTurn(p, limit)
+		again = c.now.Before(c.pause(limit))
+	}
+	if c.stopped != Admitted || !inTime && c.Attempts > 0 {
+		return false
+	}
+	if c.valid(p) {
+		c.takeLearned(p, since)
+	}
+	return true
+}
+
+// pause is when the spent quota of the call's path resets, if that is worth waiting for.
+func (c *Call) pause(limit time.Time) time.Time {
+	p, _ := c.pacer()
+	if len(c.Host.parked) >= maxWaiting {
+		return time.Time{}
+	}
+	return c.worthWaiting(c.Host.quotas.Paused(c.key(), p.Paces()), limit)
+}
+
+// worthWaiting is the time when a quota has room, or zero if that is too far away.
+func (c *Call) worthWaiting(at, limit time.Time) time.Time {
+	if at.Sub(c.now) > c.Settings.MaxPause || !limit.IsZero() && at.After(limit) {
+		return time.Time{}
+	}
+	return at
+}
+
+// nextTurn is when the call's route has room, and what it waits for until then.
+func (c *Call) nextTurn(limit time.Time) (time.Time, Reason) {
+	p, _ := c.pacer()
+	room := c.worthWaiting(c.Host.quotas.Next(c.key(), p.Paces()), limit)
+	if slot := p.Next(c.refusals > 0); p.Aside() || p.Paces() && !room.After(slot) {
+		return slot, Paced
+	}
+	return room, QuotaSpent
+}
+
+// waitTurn waits in the route's queue, oldest call first.
+func (c *Call) waitTurn(permit *Permit, limit time.Time) bool {
+	h := c.Host
+	p, key := h.pacers.Find(c.key().Route)
+	at, why := c.nextTurn(limit)
+	q := h.queues[key]
+	if q == nil {
+		if !c.now.Before(at) {
+			return true
+		}
+		if h.queues == nil {
+			h.queues = map[uint64]*queue{}
+		}
+		q = new(queue)
+		h.queues[key] = q
+	}
+	defer func() {
+		if q.len() == 0 && h.queues[key] == q {
+			delete(h.queues, key)
+		}
+	}()
+	rank := 1
+	if c.refusals == 0 && p.PrefersNew() {
+		rank = 0
+	}
+	return c.wait(q, ranked(rank, c.age()), why, limit, func() (bool, time.Time) {
+		at, _ := c.nextTurn(limit)
+		return !c.now.Before(at) || !c.valid(permit) || c.now.Before(c.pause(limit)), at
+	})
+}
+
+// takeLearned counts the request against the pace and the quotas.
+func (c *Call) takeLearned(permit *Permit, since time.Time) {
+	if p, q := c.pacer(); p != nil {
+		permit.pace = p.Send(c.now, since, c.load(q), c.refusals > 0)
+	}
+	permit.quota = c.Host.quotas.Send(c.now, c.key())
+}
+
+// refundLearned undoes takeLearned for a request that was not sent.
+func (c *Call) refundLearned(permit *Permit) {
+	if permit.quota != (quota.Ticket{}) {
+		c.Host.quotas.Refund(c.key(), permit.quota)
+		permit.quota = quota.Ticket{}
+	}
+}
+
+// slowed reports whether the call's route is paced, or short of quota.
+func (c *Call) slowed() bool {
+	if !c.learns() {
+		return false
+	}
+	p, _ := c.pacer()
+	quotas := &c.Host.quotas
+	return p.Paces() || p.Aside() || c.now.Before(quotas.Paused(c.key(), false)) || c.now.Before(quotas.Next(c.key(), false))
+}
+
+const starvedAfter = 3 // attempts
+
+// learn tells the pacer and the quotas how a request went.
+func (c *Call) learn(permit *Permit, r *Result) {
+	h, accepted := c.Host, r.Outcome == breaker.Success
+	if accepted && c.Attempts == 1 {
+		h.firstSuccessAt = c.now
+	}
+	if !c.Settings.Learn || !h.throttles() && r.Refusal == NotRefused && r.Quotas[0].Name == "" {
+		return
+	}
+	left := h.quotas.Record(c.now, c.key(), permit.quota,
+		quota.Response{Readings: r.Quotas, Took: r.Took, Accepted: accepted, Wait: r.Wait, MaxPause: c.Settings.MaxPause})
+	p, q := c.pacer()
+	switch {
+	case r.Refusal != NotRefused && !permit.Probe():
+		p = h.pacers.Watch(c.now, c.key().Route, c.Host.sent.Value(c.now, time.Second), c.Host.calls)
+		p.Refuse(c.now, permit.pace, c.load(q), pacer.Refusal{Certain: r.Refusal == Refused, Before: c.refusals, Hint: r.Wait})
+		c.refusals++
+	case accepted && p != nil:
+		p.Accept(permit.pace, c.load(q), c.refusals > 0)
+		p.Steer(permit.pace, left)
+	}
+	// A limit lets some first attempts through, or else it starves a call. A server
+	// that fails each call once or twice does neither, and slowing down would not help.
+	if c.now.Sub(h.firstSuccessAt) < time.Minute || c.Attempts > starvedAfter {
+		p.Plausible()
+	}
+	q.wakeHead()
 }

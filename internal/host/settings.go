@@ -19,9 +19,9 @@ type Settings struct {
 	MaxWait time.Duration // for any limit, set or learned; 0 is until the deadline
 	Learn   bool          // slow down for the server's refusals, and pause for its quotas
 
-	MaxAttempts int
-	MaxPause    time.Duration // the longest wait for a quota
-	Budget      float64       // retries earned by a success; 0 is no budget
+	AttemptsAdapt bool          // the user has not set their number, so the laws may spend more or fewer
+	MaxPause      time.Duration // the longest wait for a quota
+	Budget        float64       // retries earned by a success; 0 is no budget
 
 	// Stale becomes true when the configuration is replaced. Then call [Table.Wake].
 	Stale *atomic.Bool

@@ -62,3 +62,8 @@ func RouteHash(req *http.Request) uint64 {
 	}
 	return h.Sum64() | 1
 }
+
+// PathHash is like RouteHash, but tells ids apart.
+func PathHash(req *http.Request) uint64 {
+	return (31*maphash.String(routeSeed, Method(req)) + maphash.String(routeSeed, req.URL.Path)) | 1
+}

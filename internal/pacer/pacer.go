@@ -1,171 +1,235 @@
-// Package pacer learns a host's rate limits from its refusals, and spaces requests
-// to stay under them. A key is the hash of a route and the credentials used on it.
+// Package pacer learns a server's limit from its refusals, and spaces requests to fit it.
+//
+// A [Pacer] looks after one route from its first refusal on. It is in one of three modes:
+//
+//   - Watching. Requests pass freely, since pacing on every stray refusal would delay
+//     everyone for nothing. Enough evidence of a limit starts the pacing (evidence.go).
+//   - Pacing. Requests go one gap apart. A refusal widens the gap and a request narrows
+//     it, so it settles at the limit, for any number of clients (pace.go). If the limit
+//     is on concurrency, a request that ends hands its slot to the next (slots.go).
+//     If slowing down does not get more accepted, the refusals are noise, and the
+//     pacer goes back to watching (descent.go).
+//   - Aside. A service that stays over its limit gains nothing from a queue, which only
+//     grows. Its requests pass freely, and refusals are not retried, until they stop.
+//
+// A pool of workers is paced on light evidence, since waiting costs it nothing. A
+// service is paced only on heavy evidence. Which of the two the callers are shows
+// only once they wait, so pacing starts on light evidence, and ends if [stat.Demand]
+// then finds a service.
+//
+// Refusals come sooner than answers, so a request counts as accepted from the
+// moment that it is sent, until it is refused.
 package pacer
 
 import (
-	"maps"
-	"math"
 	"time"
 
 	"github.com/steady/steady/internal/stat"
 )
 
-const (
-	paceSpan    = time.Second // of the fading sums, which makes them rates
-	maxRoutes   = 16          // beyond that, one limit is likely to span the routes
-	sharedRoute = uint64(0)
+type mode int
 
-	fewRefusals   = 4
-	manyRefusals  = 32
-	mostlyRefused = 1.2 // refusals for each success
+const (
+	watching mode = iota
+	pacing
+	aside
 )
 
-// traffic is the recent rate of successes, and of refused first attempts.
-type traffic struct{ accepted, refused stat.Sum }
+const (
+	serviceAfter = 2 * time.Second  // of growing demand, before light evidence stops counting
+	asideAfter   = 6 * time.Second  // of growing demand: a shorter surge is queued
+	longestQueue = 15 * time.Second // that is worth a service's while
+	quietSpell   = 10 * time.Second // with no refusal, after which the limit may be gone
+	quietStreak  = 16               // accepted in a row, for a route with little traffic
+)
 
-// excess is the evidence for pacing: the refusals beyond one for every two
-// successes. Fewer are left to retries, since pacing on stray 429s would delay
-// everyone for nothing.
-func (t *traffic) excess(now time.Time) float64 {
-	return t.refused.Value(now, paceSpan) - t.accepted.Value(now, paceSpan)/2
-}
-
-// copes reports whether so few calls are refused that retries alone will do.
-func (t *traffic) copes(now time.Time) bool {
-	return 5*(t.refused.Value(now, paceSpan)+2) < t.accepted.Value(now, paceSpan)
-}
-
-// A streak follows a route's refusals in a row. A small pool makes too few first
-// attempts for excess to show its limit, but its retries make long streaks.
-type streak struct {
-	run, calls int     // refusals, and the first attempts among them
-	mean       float64 // the usual run between two successes
-}
-
-func (s *streak) add(first bool) {
-	if s.run++; first {
-		s.calls++
-	}
-}
-
-func (s *streak) end() { *s = streak{mean: stat.MeanRun(s.mean, s.run)} }
-
-// long reports whether the run is beyond chance, and not the work of one call.
-func (s *streak) long() bool { return s.calls > 1 && s.run >= stat.UnlikelyRun(s.mean) }
-
-// A Pacer learns a host's rate limits from its refusals.
+// A Pacer paces one route. Get one from a [Table].
 type Pacer struct {
-	traffic
-	routes map[uint64]*Route
-	swept  time.Time
+	mode     mode
+	evidence evidence
+	heavy    bool // the evidence has been heavy since pacing began
+	demand   stat.Demand
+	service  bool // pacing last ended because the callers were one
+	pace     pace
+	descent  descent
+	slots    slots
+	culprits culprits
+
+	sent, accepted    stat.Sum // requests a second
+	sentAt, refusedAt time.Time
+	served            bool // some request has been accepted
+	told, plausible   bool // see Paces
 }
 
-// Watching reports whether any route has been refused lately.
-func (p *Pacer) Watching() bool { return len(p.routes) > 0 }
-
-// Route returns the state for key, or nil.
-func (p *Pacer) Route(key uint64) *Route {
-	if r, ok := p.routes[key]; ok {
-		return r
-	}
-	return p.routes[sharedRoute]
+// Load is the traffic around a call.
+type Load struct {
+	Callers int // of the host, in flight and waiting
+	Waiting int // for this pacer, and not behind the call
 }
 
-// Paces reports whether requests with this key are paced.
-func (p *Pacer) Paces(key uint64) bool {
-	r := p.Route(key)
-	return r != nil && r.active
+// A Ticket says how a request was sent. The zero value is a request that no pacer saw.
+type Ticket struct {
+	paced, handoff bool
+	gap            float64
+	turn           uint64 // see culprits
 }
 
-// Accept counts a success. Its key matters only while there are routes.
-func (p *Pacer) Accept(now time.Time, key uint64) {
-	p.accepted.Add(now, paceSpan, 1)
-	if len(p.routes) > 0 {
-		if r := p.Route(key); r != nil {
-			r.accepted.Add(now, paceSpan, 1)
-			if r.streak.end(); !r.slotAt.IsZero() {
-				r.served.Add(now, paceSpan, 1)
-			}
-		}
+// Paces reports whether requests are being spaced. Unless a 429 has told of a limit, the
+// route must be serving something, and be [Pacer.Plausible]. p may be nil.
+func (p *Pacer) Paces() bool {
+	return p != nil && p.mode == pacing && (p.told || p.served && p.plausible)
+}
+
+// Plausible notes that the route's 503s could be those of a rate limit. p may be nil.
+func (p *Pacer) Plausible() {
+	if p != nil {
+		p.plausible = true
 	}
 }
 
-// Refuse counts a refusal. The evidence must come from several calls, or one
-// that is always refused would slow the others. It reports whether the server
-// now refuses everything, as at the end of a window.
-func (p *Pacer) Refuse(now time.Time, key uint64, first bool) (shut bool) {
-	r := p.watch(now, key)
-	if now.Sub(r.refusedAt) > paceSpan { // if the rate fell meanwhile, it was for want of calls
-		r.peak = 0
+// Aside reports whether refusals should go straight back to their callers. p may be nil.
+func (p *Pacer) Aside() bool { return p != nil && p.mode == aside }
+
+// Explores reports whether a refusal of t's request was the price of finding
+// the limit, and so says nothing of that request's chances. p may be nil.
+func (p *Pacer) Explores(t Ticket) bool {
+	return p != nil && t.paced && p.served && !p.culprits.found()
+}
+
+// PrefersNew reports whether calls that have not been refused should go first:
+// only they can show whether the refusals are meant for everyone. p may be nil.
+func (p *Pacer) PrefersNew() bool { return p.Paces() && (p.pace.shut() || p.culprits.suspected()) }
+
+// Next is the earliest time for the next request. A retry follows a refusal. p may be nil.
+func (p *Pacer) Next(retry bool) time.Time {
+	if !p.Paces() || p.slots.free > 0 {
+		return time.Time{}
 	}
-	r.refusedAt = now
-	r.streak.add(first)
-	if first {
-		p.refused.Add(now, paceSpan, 1)
-		r.refused.Add(now, paceSpan, 1)
+	if retry && !p.served { // other clients may have all of the limit: do not spend the attempts at once
+		return p.pace.next(starvedWait)
 	}
-	// A route's own traffic shows a limit amid healthy routes. But a young route has
-	// missed the successes before its first refusal: it needs stronger evidence,
-	// and starts from the host's rate.
-	young := now.Sub(r.since) < paceSpan
-	own := first && !young && r.excess(now) >= fewRefusals
-	strong := own || first && (p.excess(now) >= fewRefusals || r.excess(now) >= manyRefusals)
+	return p.pace.next(shutWait)
+}
+
+// Arrive notes a new call, which has that long until its deadline.
+func (p *Pacer) Arrive(now time.Time, load Load, patience time.Duration) {
+	p.demand.Arrive(now, load.Callers)
+	queue := seconds(float64(load.Waiting) * p.pace.gap)
 	switch {
-	case r.active:
-		r.tentative = r.tentative && !strong
-		r.judge(now)
-	case r.ineffective && r.refused.Value(now, paceSpan) < 1.5*r.accepted.Value(now, paceSpan):
-	case strong:
-		if r.activate(now, false); !own {
-			r.accepted = p.accepted
+	case p.mode == aside && !p.demand.Shedding(): // a pool after all
+		p.mode = pacing
+	case !p.Paces():
+	case !p.heavy:
+		if load.Waiting > 0 && p.demand.Growing(serviceAfter) {
+			p.mode, p.service = watching, true
+			p.evidence.tolerate(now, serviceOdds, false)
 		}
-	case (r.streak.long() || first && r.streak.mean > mostlyRefused) && !r.copes(now):
-		if r.activate(now, true); young {
-			r.accepted = p.accepted
-		}
-	}
-	return r.active && r.streak.run > shutRun
-}
-
-// watch returns the route for key, in place of the quietest inactive one if there
-// is no room. When all are active, the remaining keys share one.
-func (p *Pacer) watch(now time.Time, key uint64) *Route {
-	if r := p.Route(key); r != nil {
-		return r
-	}
-	if len(p.routes) >= maxRoutes {
-		quietest, least := sharedRoute, math.Inf(1)
-		for k, r := range p.routes {
-			if rate := r.refused.Value(now, paceSpan); !r.active && rate < least {
-				quietest, least = k, rate
-			}
-		}
-		if quietest == sharedRoute {
-			key = sharedRoute
-		}
-		delete(p.routes, quietest)
-	}
-	if p.routes == nil {
-		p.routes = map[uint64]*Route{}
-	}
-	p.routes[key] = &Route{since: now}
-	return p.routes[key]
-}
-
-// Sweep ends the pacing that is no longer needed.
-func (p *Pacer) Sweep(now time.Time) {
-	if len(p.routes) > 0 && now.Sub(p.swept) >= time.Second {
-		p.swept = now
-		maps.DeleteFunc(p.routes, func(_ uint64, r *Route) bool { return r.over(now) })
+	case p.demand.Growing(asideAfter) && (queue > min(patience/2, longestQueue) || p.culprits.found()):
+		p.mode = aside
+		p.demand.Shed(now)
 	}
 }
 
-// Total is the requests a second on all paced routes.
-func (p *Pacer) Total(now time.Time) (pace float64) {
-	for _, r := range p.routes {
-		if r.active && !r.over(now) {
-			pace += r.pace(now)
-		}
+// Send notes a request whose call has waited since then. A retry follows a refusal.
+func (p *Pacer) Send(now, since time.Time, load Load, retry bool) Ticket {
+	p.sentAt = now
+	p.sent.Add(now, time.Second, 1)
+	p.accepted.Add(now, time.Second, 1)
+	p.evidence.send(now, load.Callers, retry)
+	if load.Waiting == 0 && p.needless(now) {
+		p.mode = watching
 	}
-	return pace
+	t := Ticket{paced: p.Paces(), gap: p.pace.gap, turn: p.culprits.turn}
+	if !t.paced {
+		return t
+	}
+	t.handoff = p.slots.take()
+	switch {
+	case !t.handoff:
+		p.pace.send(now, since, p.culprits.found())
+		p.descent.send(now, p.pace.gap)
+	case p.slots.trusted():
+		p.pace.handOver(now)
+	}
+	return t
 }
+
+// needless reports whether the refusals have stopped, and not because of the pace.
+func (p *Pacer) needless(now time.Time) bool {
+	if now.Sub(p.refusedAt) <= quietSpell {
+		return false
+	}
+	if p.mode == aside {
+		return p.pace.streak >= quietStreak
+	}
+	return p.pace.gap*p.sent.Value(now, time.Second) < 0.5 && !p.slots.trusted()
+}
+
+// Accept notes that t's request was accepted.
+func (p *Pacer) Accept(t Ticket, load Load, retry bool) {
+	p.served = true
+	p.pace.accept()
+	p.culprits.accept(t.turn, retry || t.handoff && p.slots.trusted())
+	if p.mode == pacing {
+		p.slots.release(t.handoff, load.Waiting)
+	}
+}
+
+// A Refusal is a server's answer that it has no room for a request.
+type Refusal struct {
+	Certain bool          // a 429; a 503 may be a fault as well as a limit
+	Before  int           // times that this call was refused before
+	Hint    time.Duration // the wait that the server asked for
+}
+
+// Refuse notes that t's request was refused.
+func (p *Pacer) Refuse(now time.Time, t Ticket, load Load, r Refusal) {
+	p.refusedAt, p.told = now, p.told || r.Certain
+	p.accepted.Add(now, time.Second, -1)
+	p.culprits.refuse(r.Before > 0)
+	p.pace.refuse(now, r, p.culprits.found())
+	light, heavy := p.evidence.refuse(now, r, p.sent.Value(now, time.Second), p.mode == watching)
+	p.heavy = heavy || p.heavy && p.mode != watching
+
+	switch {
+	case p.mode == watching && (light || heavy):
+		p.mode, p.slots.free = pacing, 0
+		p.pace.start(now, p.accepted.Value(now, time.Second))
+		p.descent.restart(p.pace.gap)
+		if !p.service { // its backlog is there already, so its watch goes on
+			p.demand.Watch(now, load.Callers)
+		}
+		p.service = false
+	case p.mode != pacing || p.culprits.found():
+	case !t.paced: // it was taken for accepted when the pace was set
+		p.pace.atMost(p.accepted.Value(now, time.Second))
+		p.descent.restart(p.pace.gap)
+	case t.handoff:
+		p.slots.refuse()
+	default:
+		p.slowDown(now, load)
+	}
+}
+
+// slowDown answers the refusal of a paced request.
+func (p *Pacer) slowDown(now time.Time, load Load) {
+	before := p.pace.gap
+	if load.Waiting == 0 {
+		p.pace.catchUp(p.sent.Value(now, time.Second))
+	}
+	p.pace.widen()
+	if odds, futile := p.descent.refuse(before, p.pace.gap, p.pace.run); futile && !p.slots.trusted() {
+		p.mode = watching
+		p.evidence.tolerate(now, 2*odds+0.2, true) // well clear of what chance gives
+	}
+}
+
+// Steer takes the share of a quota that t's request has left. A quota that
+// runs low slows the pace before any request is refused. p may be nil.
+func (p *Pacer) Steer(t Ticket, left float64) {
+	if p.Paces() && p.pace.steer(left, t.gap) {
+		p.descent.restart(p.pace.gap)
+	}
+}
+
+func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }

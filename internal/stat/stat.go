@@ -7,7 +7,8 @@ import (
 )
 
 // A Sum decays exponentially, so it measures the recent past. The zero value is
-// empty. Each Sum must always be given the same time constant.
+// empty. Each Sum must always be given the same time constant. With one of a
+// second, a sum of ones is a rate.
 type Sum struct {
 	sum float64
 	at  time.Time
@@ -30,16 +31,5 @@ func (s *Sum) Add(now time.Time, span time.Duration, x float64) {
 	s.sum += x
 }
 
-const runMemory = 16 // successes, over which the mean run is taken
-
-// MeanRun updates the mean run of failures, once a success has ended run.
-func MeanRun(mean float64, run int) float64 {
-	if mean += (float64(run) - mean) / runMemory; mean < 0.001 {
-		return 0 // subnormal numbers are slow
-	}
-	return mean
-}
-
-// UnlikelyRun is a run of failures that chance would hardly give: 5 on a healthy
-// host, about 15 where half the attempts fail, and about 95 where nine in ten do.
-func UnlikelyRun(mean float64) int { return int(5.9 + 10*mean) }
+// Set replaces the sum at now.
+func (s *Sum) Set(now time.Time, x float64) { s.sum, s.at = x, now }

@@ -1,0 +1,46 @@
+package breaker
+
+import (
+	"time"
+
+	"github.com/steady/steady/internal/timeutil"
+)
+
+const (
+	// LongestHold is the most that one call waits for an outage to end.
+	LongestHold = time.Minute
+
+	serviceHold = 5 * time.Second // of growing demand, after which calls fail fast
+	lately      = 5 * time.Minute // before the breaker opened
+)
+
+// Arrive notes a new call, which is one of that many callers.
+func (b *Breaker) Arrive(now time.Time, callers int) {
+	if b.state == Closed {
+		return
+	}
+	b.demand.Arrive(now, callers)
+	if b.demand.Growing(serviceHold) || b.timedOut && b.demand.Rose() {
+		b.demand.Shed(now)
+	}
+}
+
+// HoldsUntil says how long a call that was not allowed should wait for a verdict, if
+// at all. It first met the open breaker at since, and can wait until limit, or zero.
+func (b *Breaker) HoldsUntil(now time.Time, s *Settings, since, limit time.Time) (until time.Time, holds bool) {
+	if s.HoldAdapts && b.recent(b.answeredAt) {
+		until, holds = since.Add(LongestHold), !b.demand.Shedding()
+	} else {
+		until, holds = b.openedAt.Add(s.Hold), s.Hold > 0 && !b.timedOut
+	}
+	until = timeutil.Earliest(until, limit)
+	return until, holds && now.Before(until) && (b.state == HalfOpen || b.NextProbe(s).Before(until))
+}
+
+// Outage reports whether the host was working shortly before the breaker opened,
+// so that it can be expected back, and calls are held until then.
+func (b *Breaker) Outage(s *Settings) bool {
+	return s.HoldAdapts && b.state != Closed && b.recent(b.succeededAt)
+}
+
+func (b *Breaker) recent(t time.Time) bool { return !t.IsZero() && b.openedAt.Sub(t) < lately }

@@ -1,0 +1,73 @@
+package pacer
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	leastShare    = 0.35 // accepted, for two doublings to be enough to judge by
+	noisyRun      = 8    // the most refusals in a row that chance gives at such a share
+	leastAccepted = 4    // in the first half of four doublings
+)
+
+// descent watches the gap double, to see whether that helps. Under a limit, half
+// the pace doubles the share that is accepted. Under random refusals it does
+// nothing, and the gap would widen for ever.
+type descent struct {
+	from      float64 // the gap where it began
+	doublings [4]tally
+	run       int // the longest
+	last      time.Time
+}
+
+type tally struct{ sent, refused, seconds float64 }
+
+func (t tally) share() float64 { return 1 - t.refused/max(t.sent, 1) }
+
+func (t tally) plus(u tally) tally {
+	return tally{t.sent + u.sent, t.refused + u.refused, t.seconds + u.seconds}
+}
+
+func (d *descent) restart(gap float64) { *d = descent{from: gap, last: d.last} }
+
+func (d *descent) at(gap float64) *tally {
+	return &d.doublings[min(max(math.Ilogb(gap/d.from), 0), len(d.doublings)-1)]
+}
+
+func (d *descent) send(now time.Time, gap float64) {
+	if gap < d.from {
+		d.restart(gap)
+	}
+	t := d.at(gap)
+	t.sent++
+	if !d.last.IsZero() {
+		t.seconds += min(now.Sub(d.last), quietSpell+seconds(gap)).Seconds()
+	}
+	d.last = now
+}
+
+// refuse takes a refusal that moved the gap from before to after, and made that
+// run. It reports whether the descent has been in vain, and the odds of a refusal during it.
+func (d *descent) refuse(before, after float64, run int) (odds float64, futile bool) {
+	d.at(before).refused++
+	d.run = max(d.run, run)
+	first, second := d.doublings[0], d.doublings[1]
+	switch {
+	case run > longRun: // a spent window
+		d.restart(after)
+		return 0, false
+	case after > 16*d.from:
+		first, second = first.plus(second), d.doublings[2].plus(d.doublings[3])
+		futile = first.sent-first.refused >= leastAccepted && second.share() > first.share()/2
+		d.restart(after)
+	case after > 4*d.from && before <= 4*d.from:
+		futile = d.run <= noisyRun && min(first.share(), second.share()) >= leastShare
+	}
+	// Callers that are mostly in backoff may not have felt the wider gap.
+	slowed := second.sent*first.seconds < 0.7*first.sent*second.seconds
+	if !futile || !slowed || second.share() >= 1.4*first.share() {
+		return 0, false
+	}
+	return 2/(first.share()+second.share()) - 1, true
+}
