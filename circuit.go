@@ -76,6 +76,9 @@ func (c *call) admit() Reason {
 			if c.spent() >= float64(c.policy.Retry.Attempts) {
 				return ReasonAttempts
 			}
+			if c.mayHaveRun && !c.repeatable() {
+				return ReasonUnsafe
+			}
 		}
 		denied := c.askOrigins()
 		c.report()
@@ -136,6 +139,9 @@ func (c *call) reload() {
 	config, l := c.t.currentConfig(), c.policy.layers
 	l.override = config.unlisted.layers.override
 	c.policy = config.resolve(l)
+	if mode := c.policy.Idempotency.Mode; mode == NoKey || mode == CallerKey && c.key.ours {
+		c.key = idempotencyKey{}
+	}
 	c.admission.Settings = c.settingsAt(c.admission.Host)
 	if c.origins != nil {
 		c.origins.Update(c.settingsAt)

@@ -72,7 +72,8 @@ func (e *ConfigError) Error() string {
 func (e *ConfigError) Unwrap() error { return e.Err }
 
 // Configure validates cfg and puts it in force. Calls that are under way take its
-// Breaker, Limit and Override at once, and keep the rest of their policy.
+// Breaker and Limit at once, and its Override from their next attempt. They keep
+// the rest of their policy.
 //
 // It is safe under load, and keeps what is known of each host. After an error the
 // old configuration stays. Settings that are valid but look mistaken are logged.
@@ -239,7 +240,11 @@ func (c *config) warnings(hasLimiter bool) (all []error) {
 		check(p.layers.host, c.shadowedHost(p), p)
 	}
 	for _, r := range c.routeList {
-		check(&r.layer, c.shadowedRoute(r), r.over(c.hostPolicy(r.pattern.Host.Example())))
+		ofHost := c.hostPolicy(r.pattern.Host.Example())
+		check(&r.layer, c.shadowedRoute(r), r.over(ofHost))
+		if own, limit := r.Limit, ofHost.Limit; limit.Rate > 0 && (own.Rate == Off || own.Rate > limit.Rate) {
+			all = append(all, configError(r.section, r.key, fieldError{"Limit.Rate", fmt.Sprintf("cannot raise its host's, which is %g", limit.Rate)}))
+		}
 	}
 	return all
 }
@@ -256,8 +261,8 @@ func (c *config) shadowedHost(p *callPolicy) *layer {
 }
 
 func (c *config) shadowedRoute(r *route) *layer {
-	past := false
-	for other := range c.routes.Matches(r.pattern.Host.Example(), r.pattern.Method, r.pattern.ExamplePath()) {
+	past, method := false, cmp.Or(r.pattern.Method, http.MethodPost) // where a dropped setting does most harm
+	for other := range c.routes.Matches(r.pattern.Host.Example(), method, r.pattern.ExamplePath()) {
 		if past && other != r {
 			return &other.layer
 		}

@@ -2,6 +2,7 @@ package steady_test
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -20,10 +21,11 @@ import (
 	"github.com/steady/steady/steadytest"
 )
 
-// memoryLimiter is a Limiter in virtual time, 1 ms away. Module redislimit tests a real one.
+// memoryLimiter is a Limiter in virtual time, 1 ms away or more. Module redislimit tests a real one.
 type memoryLimiter struct {
-	hung  atomic.Bool
-	trips atomic.Int64
+	slowBy time.Duration
+	hung   atomic.Bool
+	trips  atomic.Int64
 
 	mu             sync.Mutex
 	fullAt, paused map[string]time.Time
@@ -35,7 +37,7 @@ func (m *memoryLimiter) trip(ctx context.Context, do func(now time.Time)) error 
 		<-ctx.Done()
 		return ctx.Err()
 	}
-	time.Sleep(time.Millisecond)
+	time.Sleep(time.Millisecond + m.slowBy)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.fullAt == nil {
@@ -45,12 +47,14 @@ func (m *memoryLimiter) trip(ctx context.Context, do func(now time.Time)) error 
 	return nil
 }
 
-func (m *memoryLimiter) Reserve(ctx context.Context, key string, rate float64, burst, n int) (wait time.Duration, err error) {
+func (m *memoryLimiter) Reserve(ctx context.Context, key string, rate float64, burst, n int, maxWait time.Duration) (wait time.Duration, err error) {
 	err = m.trip(ctx, func(now time.Time) {
 		tokens := func(n int) time.Duration { return time.Duration(float64(n) / rate * float64(time.Second)) }
 		pause := max(0, m.paused[key].Sub(now))
 		untilFull := max(pause, m.fullAt[key].Sub(now)) + tokens(n)
-		m.fullAt[key], wait = now.Add(untilFull), max(pause, untilFull-tokens(burst))
+		if wait = max(pause, untilFull-tokens(burst)); wait <= maxWait {
+			m.fullAt[key] = now.Add(untilFull)
+		}
 	})
 	return wait, err
 }
@@ -130,9 +134,69 @@ func TestCallsGoOnWhileTheLimiterIsAway(t *testing.T) {
 
 		limiter.hung.Store(false)
 		time.Sleep(time.Second)
+		r.get() // finds the Limiter back
+		time.Sleep(time.Millisecond + 1)
 		r.get()
 		assert.InDelta(t, time.Second, r.get().took, float64(10*time.Millisecond))
 		assert.Regexp(t, `^\S+ level=WARN msg="steady: limiter" .* error=.*\n\S+ level=INFO msg="steady: limiter" \S+\n$`, log.String())
+	})
+}
+
+// offer starts calls with a deadline at a rate, spread over the replicas, and counts those that succeed.
+func offer(t *testing.T, replicas []*rig, rate, seconds int, deadline time.Duration) int {
+	var wg sync.WaitGroup
+	var ok atomic.Int64
+	for i := range rate * seconds {
+		wg.Go(func() {
+			if replicas[i%len(replicas)].getWith(within(t, deadline)).status == http.StatusOK {
+				ok.Add(1)
+			}
+		})
+		time.Sleep(time.Second / time.Duration(rate))
+	}
+	wg.Wait()
+	return int(ok.Load())
+}
+
+func TestOverloadedFleetStillUsesItsLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		limiter, replicas := new(memoryLimiter), make([]*rig, 200)
+		for i := range replicas {
+			replicas[i] = newReplica(t, stubStatuses(200), limiter, 20)
+		}
+		assert.InDelta(t, 20*31, offer(t, replicas, 40, 30, 2*time.Second), 20)
+	})
+}
+
+func TestSlowLimiterFailsNoCall(t *testing.T) {
+	for _, slowBy := range []time.Duration{30 * time.Millisecond, 100 * time.Millisecond, 240 * time.Millisecond, time.Hour} {
+		for _, deadline := range []time.Duration{200 * time.Millisecond, 5 * time.Second} {
+			inBubble(t, fmt.Sprint(slowBy, " within ", deadline), func(t *testing.T) {
+				limiter := &memoryLimiter{slowBy: slowBy}
+				limiter.hung.Store(slowBy == time.Hour)
+				r := newReplica(t, &vendor{rate: 200, burst: 200}, limiter, 200)
+				assert.Equal(t, 1000, offer(t, []*rig{r}, 100, 10, deadline))
+				assert.Zero(t, r.host().Failures)
+				time.Sleep(time.Second) // for the last booking
+			})
+		}
+	}
+}
+
+func TestWaitForTheFleetHoldsNoOtherLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tr, _ := newLimited(t, steady.Policy{})
+		tr.Limiter = new(memoryLimiter)
+		require.NoError(t, tr.Configure(steady.Config{
+			Default: limited(steady.Limit{Concurrent: 2}), Routes: policies{"/batch": limited(steady.Limit{FleetRate: 0.2})},
+		}))
+		var wg sync.WaitGroup
+		keepBusy(t.Context(), &wg, tr, 20, "/batch", time.Minute)
+		for range 50 {
+			time.Sleep(time.Second)
+			require.NoError(t, limitGet(within(t, time.Millisecond), tr, "/other"))
+		}
+		wg.Wait()
 	})
 }
 

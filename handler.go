@@ -13,15 +13,18 @@ import (
 
 // Handler keeps retries from multiplying across the tiers of a system. It wraps a
 // server's handler. If a call made under a request's context has used up its
-// retries, was refused by a breaker or was told not to retry, a 5xx answer to that
-// request says so too, with "X-Should-Retry: false".
+// retries or its host's budget, was refused by a breaker, is unsafe to repeat or was
+// told not to retry, a 5xx answer to that request says so too, with "X-Should-Retry: false".
 //
 // The answer also has "X-Retries-Exhausted: true", which tells a queue such as the
 // outbox that a much later attempt may still succeed.
 func Handler(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		tw := &tierWriter{ResponseWriter: w}
-		next.ServeHTTP(tw, r.WithContext(context.WithValue(r.Context(), tierKey{}, &tw.exhausted)))
+		inner := r.WithContext(context.WithValue(r.Context(), tierKey{}, &tw.exhausted))
+		// The server removes an upload's files, and outer middleware reads the pattern, from its own request.
+		defer func() { r.MultipartForm, r.Pattern = inner.MultipartForm, inner.Pattern }()
+		next.ServeHTTP(tw, inner)
 	})
 }
 
@@ -60,4 +63,12 @@ func (w *tierWriter) ReadFrom(r io.Reader) (int64, error) { return io.Copy(w.Res
 
 func (w *tierWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	return http.NewResponseController(w.ResponseWriter).Hijack()
+}
+
+// CloseNotify is deprecated, but some frameworks still assert it.
+func (w *tierWriter) CloseNotify() <-chan bool {
+	if notifier, ok := w.ResponseWriter.(interface{ CloseNotify() <-chan bool }); ok {
+		return notifier.CloseNotify()
+	}
+	return nil
 }

@@ -182,7 +182,8 @@ const (
 // then oldest first; one that cannot be admitted in time fails with [ErrRateLimited].
 //
 // A limit that a route or a call sets counts only its own requests, which also
-// count against the host's. A call's limit replaces a stricter one.
+// count against the host's. So a route can only tighten its host's limit. A call
+// may also raise it, for its own requests.
 type Limit struct {
 	// Rate is requests a second. Set or not, calls also slow down to a limit
 	// learned from 429s and pause for a spent quota. Off removes all three.

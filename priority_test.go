@@ -3,6 +3,7 @@ package steady_test
 import (
 	"context"
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -21,6 +22,7 @@ func withPriority(ctx context.Context, p steady.Priority) context.Context {
 // A vendor accepts so many requests a second, and refuses the rest with 429.
 type vendor struct {
 	rate, burst float64
+	hint        []string // for Retry-After
 
 	mu              sync.Mutex
 	debt            float64 // tokens that are missing from the bucket
@@ -35,7 +37,9 @@ func (v *vendor) RoundTrip(*http.Request) (*http.Response, error) {
 	v.debt, v.at = max(0, v.debt-time.Since(v.at).Seconds()*v.rate), time.Now()
 	if v.debt+1 > v.burst {
 		v.refused++
-		return newResponse(http.StatusTooManyRequests), nil
+		resp := newResponse(http.StatusTooManyRequests)
+		resp.Header["Retry-After"] = v.hint
+		return resp, nil
 	}
 	v.debt++
 	v.served++
@@ -59,9 +63,13 @@ func TestHigherPriorityGoesFirst(t *testing.T) {
 func TestUrgentCallsGetThroughBesideABatch(t *testing.T) {
 	for name, limit := range map[string]steady.Limit{
 		"Rate": {Rate: 20}, "Rate and Concurrent": {Rate: 20, Concurrent: 1}, "FleetRate": {FleetRate: 20}, "learned": {},
+		"learned, with hints": {},
 	} {
 		inBubble(t, name, func(t *testing.T) {
 			server := &vendor{rate: 20, burst: 5}
+			if strings.HasSuffix(name, "hints") {
+				server.hint = []string{"1"}
+			}
 			r := newRig(t, server, limited(limit))
 			r.Limiter = new(memoryLimiter)
 			var wg sync.WaitGroup

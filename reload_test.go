@@ -31,6 +31,57 @@ func TestReloadReachesQueuedCalls(t *testing.T) {
 	}
 }
 
+func TestReloadCostsNoCallItsPlace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := limited(steady.Limit{Rate: 100})
+		tr, _ := newLimited(t, p)
+		var wg sync.WaitGroup
+		for i := range 1000 {
+			wg.Go(func() { assert.NoError(t, limitGet(within(t, 5*time.Second), tr, "/")) })
+			time.Sleep(6500 * time.Microsecond)
+			if i%50 == 0 {
+				require.NoError(t, tr.Configure(steady.Config{Default: p}))
+			}
+		}
+		wg.Wait()
+	})
+}
+
+func TestReloadDoesNotRestartMaxWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := limited(steady.Limit{Concurrent: 1, MaxWait: 15 * time.Second})
+		tr, base := newLimited(t, p)
+		first, err := limitOpen(t.Context(), tr, "/")
+		require.NoError(t, err)
+		defer first.Body.Close()
+		time.AfterFunc(10*time.Second, func() { assert.NoError(t, tr.Configure(steady.Config{Default: p})) })
+		require.ErrorIs(t, limitGet(t.Context(), tr, "/"), steady.ErrRateLimited)
+		assert.Equal(t, 15*time.Second, time.Since(base.start))
+	})
+}
+
+func TestReloadReachesAnOpenBreaker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, stubStatuses(500, 200), textbook(1, 10*time.Minute))
+		r.get()
+		time.Sleep(2 * time.Second)
+		require.ErrorIs(t, r.get().err, steady.ErrCircuitOpen)
+		require.NoError(t, r.Configure(steady.Config{Default: textbook(1, time.Second)}))
+		assert.Equal(t, reply{status: 200}, r.get())
+	})
+}
+
+func TestOverrideStopsResendsUnderWay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := stubStatuses(500)
+		r := newRig(t, base, steady.Policy{Retry: steady.Retry{Jitter: steady.NoJitter}})
+		noKey := steady.Policy{Idempotency: steady.Idempotency{Mode: steady.NoKey}}
+		time.AfterFunc(time.Millisecond, func() { assert.NoError(t, r.Configure(steady.Config{Override: noKey})) })
+		assert.Equal(t, 500, r.post("charge").status)
+		assert.Equal(t, 1, base.sent())
+	})
+}
+
 func TestReloadEndsAPauseThatItTurnsOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &steady.Transport{Base: steadytest.Options{InMemory: true}.NewServer(t, quotaSpent(50), steadytest.Status(200)).Transport()}

@@ -206,15 +206,19 @@ func (l Limit) part(inForce Limit) Limit {
 	return l
 }
 
-// lift removes from b whatever l is looser in. That is how WithPolicy raises a limit.
+// lift loosens b wherever a call's own limit l is looser, which is how WithPolicy
+// raises one. A higher rate replaces b's: one bucket cannot refill at two rates.
 func (l Limit) lift(b host.Bounds) host.Bounds {
-	if l.Rate == Off || l.Rate > b.Rate || l.Rate == b.Rate && l.Burst > b.Burst {
+	switch {
+	case l.Rate == Off || l.Rate > b.Rate:
 		b.Rate = 0
+	case l.Rate == b.Rate:
+		b.Burst = max(b.Burst, l.Burst)
 	}
-	if l.Concurrent == Off || l.Concurrent > b.Concurrent {
-		b.Concurrent = 0
+	if b.Concurrent > 0 && (l.Concurrent == Off || l.Concurrent > b.Concurrent) {
+		b.Concurrent = max(l.Concurrent, 0)
 	}
-	if l.FleetRate == Off || l.FleetRate > b.FleetRate {
+	if l.FleetRate == Off {
 		b.FleetRate = 0
 	}
 	return b

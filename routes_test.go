@@ -82,7 +82,9 @@ func TestSurprisingSettingsAreLogged(t *testing.T) {
 			Default: steady.Policy{Retry: steady.Retry{MaxDelay: time.Second}},
 			Hosts:   policies{"a.test": {Retry: steady.Retry{BaseDelay: 30 * time.Second}}},
 		},
-		"Limit.FleetRate has no effect": {Default: limited(steady.Limit{FleetRate: 1})},
+		`/pay\": does not inherit Idempotency.Mode (NoKey) from \"POST *.internal/`: {Routes: policies{"POST *.internal/": noKey, "a.internal/pay": timed}},
+		"Limit.Rate cannot raise its host's, which is 10":                           {Default: limited(steady.Limit{Rate: 10}), Routes: policies{"/": limited(steady.Limit{Rate: 20})}},
+		"Limit.FleetRate has no effect":                                             {Default: limited(steady.Limit{FleetRate: 1})},
 		"": {Default: noKey, Hosts: policies{
 			"*.internal": noKey, "pay.internal": timed, "b.internal": {Idempotency: steady.Idempotency{Mode: steady.CallerKey}},
 		}},
@@ -170,6 +172,23 @@ func TestCallMayLiftALimitUnlessItIsOverridden(t *testing.T) {
 				require.NoError(t, limitGet(steady.WithPolicy(t.Context(), limited(steady.Limit{Rate: 100})), tr, "/"))
 			}
 			assert.Equal(t, []time.Duration{0, want}, base.times)
+		})
+	}
+}
+
+func TestRaisedBurstIsNotASecondLimit(t *testing.T) {
+	for name, cfg := range map[string]steady.Config{
+		"Default": {Default: limited(steady.Limit{Rate: 10})}, "Override": {Override: limited(steady.Limit{Rate: 10})},
+	} {
+		inBubble(t, name, func(t *testing.T) {
+			tr, base := newLimited(t, steady.Policy{})
+			require.NoError(t, tr.Configure(cfg))
+			var wg sync.WaitGroup
+			for _, own := range []steady.Limit{{}, {Burst: 5}, {Burst: 10}} {
+				keepBusy(steady.WithPolicy(t.Context(), limited(own)), &wg, tr, 3, "/", 20*time.Second)
+			}
+			wg.Wait()
+			assert.Less(t, len(base.paths), 20*10+11)
 		})
 	}
 }

@@ -95,3 +95,13 @@ func TestHandlerKeepsTheWritersAbilities(t *testing.T) {
 	require.NoError(t, err)
 	assert.Regexp(t, `(?s)^HTTP/1.1 200 .*copied.*hijacked$`, string(raw))
 }
+
+func TestHandlerHidesNothingFromTheServer(t *testing.T) {
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /upload", func(_ http.ResponseWriter, r *http.Request) { assert.NoError(t, r.ParseMultipartForm(1<<20)) })
+	req := httptest.NewRequest(http.MethodPost, "/upload", strings.NewReader("--b--\r\n"))
+	req.Header.Set("Content-Type", "multipart/form-data; boundary=b")
+	steady.Handler(mux).ServeHTTP(httptest.NewRecorder(), req)
+	assert.NotNil(t, req.MultipartForm, "or its temporary files would stay")
+	assert.Equal(t, "POST /upload", req.Pattern)
+}

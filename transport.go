@@ -60,8 +60,9 @@ type Transport struct {
 // calls go on under learned pacing, and the Limiter is asked again each second.
 type Limiter interface {
 	// Reserve takes n tokens from the bucket for key, which holds burst and refills
-	// at rate a second. It returns the wait until they may be used.
-	Reserve(ctx context.Context, key string, rate float64, burst, n int) (wait time.Duration, err error)
+	// at rate a second. It returns the wait until they may be used. If that is
+	// longer than maxWait, it takes none.
+	Reserve(ctx context.Context, key string, rate float64, burst, n int, maxWait time.Duration) (wait time.Duration, err error)
 
 	// Pause makes later reservations for key wait until d from now, at least.
 	Pause(ctx context.Context, key string, d time.Duration) error

@@ -1,7 +1,7 @@
 -- A token bucket as one time, "full": when it will be full again. All times are microseconds.
 --
---   reserve INTERVAL BURST N   takes N tokens, and returns the wait until they may be used
---   pause DURATION             holds back later reservations
+--   reserve INTERVAL BURST N MAXWAIT   returns the wait for N tokens, and takes them if it is within MAXWAIT
+--   pause DURATION                     holds back later reservations
 
 local key = KEYS[1]
 local clock = redis.call('TIME')
@@ -24,6 +24,7 @@ else
   local owed = (full - start) / (tonumber(state[3]) or interval) + n
   full = start + owed * interval
   wait = start - now + math.max(0, owed - burst) * interval
+  if wait > tonumber(ARGV[5]) then return math.ceil(wait) end
   redis.call('HSET', key, 'full', text(full), 'interval', ARGV[2])
 end
 

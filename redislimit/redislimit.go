@@ -44,11 +44,11 @@ func New(client redis.Scripter, fleet string) *Limiter {
 }
 
 // Reserve implements [steady.Limiter].
-func (l *Limiter) Reserve(ctx context.Context, key string, rate float64, burst, n int) (time.Duration, error) {
+func (l *Limiter) Reserve(ctx context.Context, key string, rate float64, burst, n int, maxWait time.Duration) (time.Duration, error) {
 	if !(rate > 0) || n < 1 || burst < n {
 		return 0, fmt.Errorf("redislimit: cannot reserve %d of a burst of %d at a rate of %g", n, burst, rate)
 	}
-	return l.run(ctx, key, "reserve", min(1e6/rate, float64(maxInterval.Microseconds())), burst, n)
+	return l.run(ctx, key, "reserve", min(1e6/rate, float64(maxInterval.Microseconds())), burst, n, maxWait.Microseconds())
 }
 
 // Pause implements [steady.Limiter].

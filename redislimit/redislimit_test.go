@@ -44,7 +44,7 @@ const hourly = 1.0 / 3600
 
 func hoursOfWait(t *testing.T, l *redislimit.Limiter, key string, rate float64, burst, n int) float64 {
 	t.Helper()
-	wait, err := l.Reserve(t.Context(), key, rate, burst, n)
+	wait, err := l.Reserve(t.Context(), key, rate, burst, n, 10*time.Hour)
 	require.NoError(t, err)
 	return wait.Round(6 * time.Minute).Hours()
 }
@@ -65,8 +65,15 @@ func TestReservations(t *testing.T) {
 	for _, rate := range []float64{1e-300, 1e300} {
 		assert.Equal(t, 0.0, hoursOfWait(t, redislimit.New(client, strconv.FormatFloat(rate, 'g', 1, 64)), "k", rate, 1, 1))
 	}
-	_, err := a.Reserve(t.Context(), "k", 0, 1, 1)
+	_, err := a.Reserve(t.Context(), "k", 0, 1, 1, 0)
 	assert.ErrorContains(t, err, "at a rate of 0")
+}
+
+func TestTooLongAWaitTakesNothing(t *testing.T) {
+	l := redislimit.New(newClient(t), "fleet")
+	for _, want := range []float64{0, 8, 16, 16} {
+		assert.Equal(t, want, hoursOfWait(t, l, "k", hourly/8, 1, 1))
+	}
 }
 
 func TestPause(t *testing.T) {
@@ -100,8 +107,8 @@ func TestOneProcessIsToldAndAllWait(t *testing.T) {
 // patient lifts the Transport's timeout, which a loaded machine could pass.
 type patient struct{ steady.Limiter }
 
-func (p patient) Reserve(ctx context.Context, key string, rate float64, burst, n int) (time.Duration, error) {
-	return p.Limiter.Reserve(context.WithoutCancel(ctx), key, rate, burst, n)
+func (p patient) Reserve(ctx context.Context, key string, rate float64, burst, n int, maxWait time.Duration) (time.Duration, error) {
+	return p.Limiter.Reserve(context.WithoutCancel(ctx), key, rate, burst, n, maxWait)
 }
 
 func (p patient) Pause(ctx context.Context, key string, d time.Duration) error {
@@ -122,6 +129,6 @@ func TestSilentRedisDoesNotOutlastTheContext(t *testing.T) {
 			t.Cleanup(func() { conn.Close() })
 		}
 	}()
-	_, err = redislimit.New(client, "fleet").Reserve(ctx, "k", 1, 1, 1)
+	_, err = redislimit.New(client, "fleet").Reserve(ctx, "k", 1, 1, 1, 0)
 	assert.ErrorIs(t, err, context.Canceled)
 }

@@ -73,6 +73,10 @@ func (c *Call) Admit(mode Mode, p *Permit) Denial {
 	if c.Caller.Err() != nil {
 		return Denial{Reason: Canceled}
 	}
+	c.requeued = c.stopped == Stale
+	if !c.requeued {
+		c.limitsSince = time.Time{}
+	}
 	*p, c.stopped = Permit{circuit: c.circuit()}, Admitted
 	c.arrive(p.circuit)
 	denied := c.pass(mode, p)
@@ -114,20 +118,15 @@ func (c *Call) pass(mode Mode, p *Permit) Denial {
 		if !c.passBreaker(mode, p) {
 			return Denial{CircuitOpen, p.circuit.NextProbe(&c.Settings.Breaker)}
 		}
-		c.limitsSince = c.now
+		c.limitsSince = timeutil.Earliest(c.limitsSince, c.now)
 		if !c.passLearned(p) {
 			return Denial{Reason: Paced}
 		}
-		denied := c.passLimits(p)
-		if denied.Reason == Admitted {
-			denied = c.passFleet(p)
-		}
-		if denied.Reason != Admitted || c.valid(p) {
+		if denied := c.passLimits(p); denied.Reason != Admitted || c.valid(p) {
 			return denied
 		}
 		// The breaker moved while the call waited, so it has to ask again.
 		c.refundLearned(p)
-		p.Slot.release()
 	}
 }
 

@@ -39,6 +39,7 @@ type Call struct {
 
 	heldSince   time.Time // when it met the open breaker; zero if that has closed since
 	limitsSince time.Time // when this attempt began to wait for limits
+	requeued    bool      // a reload has cut that wait short
 	refusals    int
 	crashed     bool    // the last attempt got a 500
 	discount    float64 // see Spent

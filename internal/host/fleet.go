@@ -14,8 +14,7 @@ import (
 const (
 	fleetTimeout = 250 * time.Millisecond // for one answer of the Limiter
 	fleetRest    = time.Second            // after its failure, before it is asked again
-	fleetBatch   = 10 * time.Millisecond  // of the rate, the most that one request books
-	tokenLife    = 100 * time.Millisecond // the least time for which a booked token is good
+	tokenLife    = time.Second            // the least time for which a booked token is good
 
 	// A shorter hint is the usual answer to one request too many. To stop a whole
 	// fleet for each would waste most of the limit.
@@ -24,7 +23,7 @@ const (
 
 // Limiter is steady.Limiter.
 type Limiter interface {
-	Reserve(ctx context.Context, key string, rate float64, burst, n int) (time.Duration, error)
+	Reserve(ctx context.Context, key string, rate float64, burst, n int, maxWait time.Duration) (time.Duration, error)
 	Pause(ctx context.Context, key string, d time.Duration) error
 }
 
@@ -34,149 +33,150 @@ type Fleet struct {
 	Health  *FleetHealth
 }
 
-// FleetHealth knows whether a Limiter answers. The zero value says that it does.
+// FleetHealth makes one report of a Limiter's outage, however many limits meet it.
 type FleetHealth struct {
-	mu      sync.Mutex
-	retryAt time.Time // zero while it answers
+	mu             sync.Mutex
+	err            error // nil while it answers
+	reportedAsAway bool
 }
 
-// usable reports whether to ask the Limiter now. While it is away, one call in
-// each fleetRest does.
-func (f *FleetHealth) usable(now time.Time) bool {
+func (f *FleetHealth) set(err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.retryAt.IsZero() {
-		return true
-	}
-	if now.Before(f.retryAt) {
-		return false
-	}
-	f.retryAt = now.Add(fleetRest)
-	return true
+	f.err = err
 }
 
-// note takes the result of a request to the Limiter, and reports a change in r.
-func (f *FleetHealth) note(err error, r *Report) {
+// report puts a change that no call has reported yet into r.
+func (f *FleetHealth) report(r *Report) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if wasAway := !f.retryAt.IsZero(); wasAway != (err != nil) {
-		r.Pending, r.FleetLost, r.FleetFound = true, err, err == nil
-	}
-	f.retryAt = time.Time{}
-	if err != nil {
-		f.retryAt = time.Now().Add(fleetRest)
+	if away := f.err != nil; away != f.reportedAsAway {
+		r.Pending, r.FleetLost, r.FleetFound, f.reportedAsAway = true, f.err, !away, away
 	}
 }
 
 // A share is this process's part of one FleetRate. It books one batch of tokens at
-// a time, and gives each to whichever call is then first in its queue. So busy
-// processes take turns, whatever their number of callers, and priorities hold.
+// a time, and gives each to whichever call is then first in the limit's queue. So
+// busy processes take turns, whatever their number of callers, and priorities hold.
 type share struct {
-	queue        queue
-	booking      bool // a call is asking the Limiter
-	tokens       int
-	rate         float64 // that they were booked at
-	due, expires time.Time
-	pausedUntil  time.Time // as last told to the fleet
+	rate   float64 // that tokens and due are for
+	tokens int
+	due    time.Time // when tokens may be used; with none, the soonest that one could be had
+
+	askedAt     time.Time     // zero unless a booking is under way
+	roundTrip   time.Duration // of the last one
+	retryAt     time.Time     // zero unless the last one failed
+	pausedUntil time.Time     // as last told to the fleet
 }
 
-func (s *share) busy() bool { return s.booking || s.queue.len() > 0 }
+func (s *share) away() bool { return !s.retryAt.IsZero() }
 
-// passFleet waits for a token of each FleetRate. It lets the call through while
-// the Limiter is away.
-func (c *Call) passFleet(p *Permit) Denial {
-	for i := range c.Settings.Limits {
-		if limit := &c.Settings.Limits[i]; limit.FleetRate > 0 && c.Fleet.Limiter != nil {
-			if denied := c.passShare(p, limit); denied.Reason != Admitted {
-				return denied
-			}
-		}
-	}
-	return Denial{}
-}
+// margin is the time that a booking takes, with room for chance.
+func (s *share) margin() time.Duration { return max(timeutil.Slack, 2*s.roundTrip) }
 
-func (c *Call) passShare(p *Permit, limit *Limit) Denial {
-	s, last := c.Host.shares.get(limit.Scope, (*share).busy), c.waitLimit()
-	late := false
-	ok := c.wait(&s.queue, c.age(), OverLimit, last, func() (bool, time.Time) {
-		for c.valid(p) && (s.tokens == 0 || c.now.After(s.expires) || s.rate != limit.FleetRate) {
-			if s.booking {
-				return false, time.Time{}
-			}
-			if !c.book(s, limit) {
-				return true, time.Time{}
-			}
-		}
-		late = !last.IsZero() && s.due.After(last)
-		switch {
-		case late || !c.valid(p):
-			return true, time.Time{}
-		case c.now.Before(s.due):
-			return false, s.due
-		}
-		s.tokens--
-		return true, time.Time{}
-	})
-	if !ok || late {
-		return Denial{OverLimit, timeutil.Latest(c.now, s.due)}
+// note takes the result of a request to the Limiter. Each limit judges for itself,
+// since in a cluster only some keys may be out of reach.
+func (s *share) note(now time.Time, err error, health *FleetHealth) {
+	if err != nil || s.away() {
+		health.set(err)
 	}
-	return Denial{}
-}
-
-// book asks the Limiter for tokens, outside the host's lock. It reports false if there was no answer.
-func (c *Call) book(s *share, limit *Limit) bool {
-	if !c.Fleet.Health.usable(c.now) {
-		return false
-	}
-	n := int(max(1, min(float64(s.queue.len()), limit.FleetRate*fleetBatch.Seconds())))
-	var wait time.Duration
-	s.booking = true
-	defer func() {
-		s.booking = false
-		s.queue.wakeHead()
-	}()
-	err := c.askLimiter(func(ctx context.Context) (err error) {
-		wait, err = c.Fleet.Limiter.Reserve(ctx, c.fleetKey(limit), limit.FleetRate, max(limit.Burst, n), n)
-		return err
-	})
+	s.retryAt = time.Time{}
 	if err != nil {
-		return false
+		s.retryAt = now.Add(fleetRest)
 	}
-	s.tokens, s.rate, s.due = n, limit.FleetRate, c.now.Add(min(max(wait, 0), timeutil.Forever))
-	s.expires = s.due.Add(max(tokenLife, timeutil.Duration(float64(time.Second)/limit.FleetRate)))
-	return true
 }
 
-// askLimiter runs request outside the host's lock. The answer serves other calls
-// too, so the caller's cancellation does not cut it short.
-func (c *Call) askLimiter(request func(context.Context) error) error {
-	c.unlock()
-	defer c.lock()
+// shared reports whether b is enforced through the Limiter.
+func (c *Call) shared(b *Bounds) bool { return b.FleetRate > 0 && c.Fleet.Limiter != nil }
+
+// fleetReady reports whether the call may pass limit i's FleetRate now, and books
+// tokens if there are none. If it may not, again is when to ask once more, and is
+// after last if no token will come in time.
+func (c *Call) fleetReady(i int, last time.Time) (ready bool, again time.Time) {
+	l, bounds := c.limiter(i)
+	if !c.shared(bounds) {
+		return true, time.Time{}
+	}
+	c.Fleet.Health.report(&c.Report)
+	s := &l.share
+	life := max(tokenLife, timeutil.Duration(float64(time.Second)/bounds.FleetRate))
+	if s.rate != bounds.FleetRate || c.now.Sub(s.due) > life {
+		s.tokens, s.due = 0, time.Time{}
+	}
+	if s.tokens > 0 {
+		return !c.now.Before(s.due), s.due
+	}
+	// A token that no call can use in time would be lost to the whole fleet.
+	maxWait := timeutil.Forever
+	if !last.IsZero() {
+		maxWait = max(0, last.Sub(c.now)-s.margin())
+	}
+	if s.askedAt.IsZero() && !c.now.Before(s.retryAt) {
+		if s.due.Sub(c.now) > maxWait {
+			return false, timeutil.Latest(s.due, last.Add(1))
+		}
+		c.book(l, &c.Settings.Limits[i], maxWait)
+	}
+	if s.away() {
+		return true, time.Time{}
+	}
+	// The call goes without a token before a slow Limiter makes it late.
+	if last.IsZero() {
+		return false, time.Time{}
+	}
+	halfway := c.limitsSince.Add(last.Sub(c.limitsSince) / 2)
+	giveUp := timeutil.Earliest(last, timeutil.Latest(halfway, s.askedAt.Add(2*s.margin())))
+	return !c.now.Before(giveUp), giveUp
+}
+
+// book asks the Limiter for enough tokens to last until its next answer. It does so
+// on a goroutine, since the answer serves whichever calls still wait when it comes.
+func (c *Call) book(l *limiter, limit *Limit, maxWait time.Duration) {
+	h, s, fleet, key, bounds := c.Host, &l.share, c.Fleet, c.fleetKey(limit), limit.Bounds
+	n := int(max(1, min(float64(l.queue.len()), bounds.FleetRate*s.margin().Seconds())))
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.Caller.Request.Context()), fleetTimeout)
-	defer cancel()
-	err := request(ctx)
-	c.Fleet.Health.note(err, &c.Report)
-	return err
+	s.askedAt = c.now
+	go func() {
+		defer cancel()
+		wait, err := fleet.Limiter.Reserve(ctx, key, bounds.FleetRate, max(bounds.Burst, n), n, maxWait)
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		now := time.Now()
+		if err == nil {
+			s.rate, s.roundTrip, s.due = bounds.FleetRate, now.Sub(s.askedAt), now.Add(min(max(wait, 0), timeutil.Forever))
+			if wait <= maxWait {
+				s.tokens = n
+			}
+		}
+		s.askedAt = time.Time{}
+		s.note(now, err, fleet.Health)
+		l.queue.wakeHead()
+	}()
 }
 
 // sharePause tells the fleet of a pause that the server asked for, under the
-// call's narrowest FleetRate.
+// call's narrowest FleetRate. It releases the host's lock meanwhile.
 func (c *Call) sharePause(pause time.Duration) {
-	if pause < leastSharedPause || pause > c.Settings.MaxPause || c.Fleet.Limiter == nil {
+	i := slices.IndexFunc(c.Settings.Limits, func(l Limit) bool { return c.shared(&l.Bounds) })
+	if i < 0 || pause < leastSharedPause || pause > c.Settings.MaxPause {
 		return
 	}
-	i := slices.IndexFunc(c.Settings.Limits, func(l Limit) bool { return l.FleetRate > 0 })
-	if i < 0 {
+	l, _ := c.limiter(i)
+	s, until, ctx := &l.share, c.now.Add(pause), c.Caller.Request.Context()
+	if s.away() || until.Sub(s.pausedUntil) < time.Second { // the requests that were in flight all bring the same news
 		return
 	}
-	limit, until := &c.Settings.Limits[i], c.now.Add(pause)
-	s := c.Host.shares.get(limit.Scope, (*share).busy)
-	if until.Sub(s.pausedUntil) < time.Second { // the requests that were in flight all bring the same news
-		return
-	}
-	if c.Fleet.Health.usable(c.now) {
-		s.pausedUntil, s.tokens = until, 0
-		_ = c.askLimiter(func(ctx context.Context) error { return c.Fleet.Limiter.Pause(ctx, c.fleetKey(limit), pause) }) // reported
+	s.pausedUntil, s.tokens = until, 0
+	err := func() error {
+		c.unlock()
+		defer c.lock()
+		ctx, cancel := context.WithTimeout(ctx, fleetTimeout)
+		defer cancel()
+		return c.Fleet.Limiter.Pause(ctx, c.fleetKey(&c.Settings.Limits[i]), pause)
+	}()
+	if ctx.Err() == nil {
+		s.note(c.now, err, c.Fleet.Health)
+		c.Fleet.Health.report(&c.Report)
 	}
 }
 

@@ -28,7 +28,6 @@ type Host struct {
 	counts   scoped[string, Counts]
 	circuits scoped[BreakerScope, circuit]
 	limiters scoped[LimitScope, limiter]
-	shares   scoped[LimitScope, share]
 	hedger   *hedger
 	parked   map[chan struct{}]struct{} // wakes each waiting call
 

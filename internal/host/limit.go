@@ -12,10 +12,14 @@ import (
 type limiter struct {
 	queue           queue
 	fullAt, takenAt time.Time
+	rate            float64 // at takenAt
 	inFlight        int
+	share           share
 }
 
-func (l *limiter) busy() bool { return l.inFlight > 0 || l.queue.len() > 0 }
+func (l *limiter) busy() bool {
+	return l.inFlight > 0 || l.queue.len() > 0 || !l.share.askedAt.IsZero()
+}
 
 // tokenAt is when the request that has ahead others before it may go under b.Rate.
 func (l *limiter) tokenAt(now time.Time, b *Bounds, ahead int) time.Time {
@@ -31,7 +35,7 @@ func (l *limiter) tokenAt(now time.Time, b *Bounds, ahead int) time.Time {
 
 // full is fullAt under b. A bucket is at worst empty, whatever slower rate drew on it before.
 func (l *limiter) full(b *Bounds) time.Time {
-	if refilled := l.takenAt.Add(b.intervals(b.Burst)); refilled.Before(l.fullAt) {
+	if refilled := l.takenAt.Add(b.intervals(b.Burst)); b.Rate != l.rate && refilled.Before(l.fullAt) {
 		return refilled
 	}
 	return l.fullAt
@@ -55,6 +59,7 @@ func (l *limiter) ready(now time.Time, b *Bounds) (bool, time.Time) {
 func (l *limiter) takeToken(now, since time.Time, b *Bounds) {
 	if b.Rate > 0 {
 		l.fullAt, l.takenAt = timeutil.Latest(l.full(b), timeutil.SlotTime(now, since)).Add(b.intervals(1)), now
+		l.rate = b.Rate
 	}
 }
 
@@ -86,11 +91,12 @@ func (c *Call) passLimits(p *Permit) Denial {
 	defer leaveFrom(0)
 
 	since, limit := c.now, c.waitLimit()
-	// A retry goes to the front of the queue.
-	hopeless := !limit.IsZero() && c.nextToken(c.Attempts == 0).After(limit)
+	// A retry goes to the front of the queue, and a reload costs no call its place.
+	hopeless := !limit.IsZero() && c.nextToken(c.Attempts == 0 && !c.requeued).After(limit)
+	var again time.Time
 	for !hopeless && c.valid(p) {
-		i, again := c.firstInTheWay()
-		if i == n {
+		var i int
+		if i, again = c.firstInTheWay(limit); i == n {
 			c.takeLimits(p, since)
 			break
 		}
@@ -99,25 +105,32 @@ func (c *Call) passLimits(p *Permit) Denial {
 			l, _ := c.limiter(i)
 			places[i] = c.join(&l.queue, c.age())
 		}
-		hopeless = places[i] == nil || passed(limit, c.now) || !c.park(OverLimit, timeutil.Earliest(limit, again)) ||
+		hopeless = places[i] == nil || passed(limit, c.now) || !limit.IsZero() && again.After(limit) ||
+			!c.park(OverLimit, timeutil.Earliest(limit, again)) ||
 			slices.ContainsFunc(places[:], func(w *waiter) bool { return w != nil && w.shed })
 	}
 	if hopeless {
 		leaveFrom(0)
-		return Denial{OverLimit, c.nextToken(true)}
+		return Denial{OverLimit, timeutil.Latest(again, c.nextToken(true))}
 	}
 	return Denial{}
 }
 
 // firstInTheWay returns the index of the first limit that the call has to wait
-// for, or their number, and when to ask again.
-func (c *Call) firstInTheWay() (int, time.Time) {
+// for, or their number, and when to ask again. The fleet is asked last, so that
+// its tokens are booked only for a call that could use them.
+func (c *Call) firstInTheWay(last time.Time) (int, time.Time) {
 	for i := range c.Settings.Limits {
 		l, bounds := c.limiter(i)
 		if !l.queue.leads(c.Settings.Priority, c.age()) {
 			return i, time.Time{}
 		}
 		if ready, again := l.ready(c.now, bounds); !ready {
+			return i, again
+		}
+	}
+	for i := range c.Settings.Limits {
+		if ready, again := c.fleetReady(i, last); !ready {
 			return i, again
 		}
 	}
@@ -145,7 +158,7 @@ func (c *Call) nextToken(behind bool) (at time.Time) {
 func (c *Call) takeSpareLimits(p *Permit) bool {
 	for i := range c.Settings.Limits {
 		l, bounds := c.limiter(i)
-		if ready, _ := l.ready(c.now, bounds); !ready || l.queue.len() > 0 || bounds.FleetRate > 0 {
+		if ready, _ := l.ready(c.now, bounds); !ready || l.queue.len() > 0 || c.shared(bounds) {
 			return false
 		}
 	}
@@ -157,6 +170,9 @@ func (c *Call) takeLimits(p *Permit, since time.Time) {
 	for i := range c.Settings.Limits {
 		l, bounds := c.limiter(i)
 		l.takeToken(c.now, since, bounds)
+		if c.shared(bounds) {
+			l.share.tokens = max(0, l.share.tokens-1)
+		}
 		if bounds.Concurrent > 0 {
 			if p.Slot == nil {
 				p.Slot = &Slot{host: c.Host}
