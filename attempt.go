@@ -1,17 +1,20 @@
 package steady
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"sync/atomic"
 	"time"
 
+	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/pool/conns"
 	"github.com/steady/steady/internal/replay"
 	"github.com/steady/steady/internal/secret"
-	"github.com/steady/steady/internal/timeutil"
 )
 
 // Attempt tells [Transport.BeforeAttempt] which request it has.
@@ -27,12 +30,17 @@ type attempt struct {
 	exchange httpx.Exchange
 	key      [1]string // backs the idempotency header
 	upload   *replay.Reader
-	slot     *host.Slot
-	trace    *httpx.Trace // nil if net/http may repeat the request
-	resend   *resend      // nil for a call's first request
+	resend   *resend // nil for a call's first request
 
-	replays          atomic.Int32 // times that the base sent a keyed request again
-	noTransportRetry bool         // net/http cannot send it again
+	// Both are nil unless it is traced.
+	trace *httpx.Trace
+	use   *conns.Use
+
+	// What an untraced request with a key shows of net/http's own resends.
+	usage   replay.Usage
+	replays atomic.Int32
+
+	cancelsToDecline bool // only for that does it have a context of its own, which the caller must not see end
 }
 
 // attempt sends the request under the call's permit, and judges the result.
@@ -42,32 +50,107 @@ func (c *call) attempt(o *outcome) {
 		c.race(o)
 		return
 	}
-	if c.needsCopy() {
-		if o.attempt, o.err = c.newAttempt(false); o.err != nil {
-			o.stop = ReasonPermanent
-			return
+	for again := true; again; again = o.err != nil && c.resends(o) {
+		if purpose, traced := c.purpose(), c.traces(); traced || c.needsCopy() {
+			if o.attempt, o.err = c.newAttempt(purpose, traced); o.err != nil {
+				o.stop = ReasonPermanent
+				return
+			}
+			o.resp, o.err = o.attempt.send(c.t.base())
+		} else {
+			c.sent++
+			c.body.Take()
+			o.resp, o.err = httpx.RoundTrip(c.t.base(), c.req)
 		}
-		o.resp, o.err = o.attempt.send(c.t.base())
-	} else {
-		c.sent++
-		c.body.Take()
-		o.resp, o.err = httpx.RoundTrip(c.t.base(), c.req)
 	}
 	o.took = time.Since(c.permit.At)
 	c.settle(o, &c.permit)
 }
 
+// traces reports whether the next request follows its connection. A healthy
+// call does not, since a trace allocates.
+func (c *call) traces() bool {
+	return c.sent > 0 || c.unsent != nil || c.onceOnly() || c.admission.Host.Conns.Watching(c.permit.At)
+}
+
+func (c *call) purpose() conns.Purpose {
+	switch {
+	case c.permit.Probe():
+		return conns.Probe
+	case c.sent > 0:
+		return conns.Retry
+	}
+	return conns.First
+}
+
 // needsCopy is false if the caller's request can go as it is, which allocates nothing.
 func (c *call) needsCopy() bool {
 	t := &c.policy.Timeout
-	return c.sent > 0 || c.key.value != "" || c.body.Streams() || c.permit.Slot != nil || c.admission.Host != c.home ||
-		t.Attempt > 0 || t.Idle > 0 || !c.caller().Total.IsZero() || c.onceOnly() || c.t.BeforeAttempt != nil
+	return c.key.value != "" || c.body.Streams() || c.permit.Slot != nil || c.admission.Host != c.home ||
+		t.Attempt > 0 || t.Idle > 0 || !c.caller().Total.IsZero() || c.t.BeforeAttempt != nil
+}
+
+// A call resends at most maxResends requests for free: the first quickResends at once,
+// and the others after waits that double, up to a second.
+const quickResends, maxResends = 6, 16
+
+// resends reports whether a request that failed should go again under the same permit,
+// and readies that. It does if it declined its connection, or the connection turned it
+// away unprocessed. That is routine, so it is no attempt, and says nothing of the host.
+func (c *call) resends(o *outcome) bool {
+	a := o.attempt
+	if a == nil || errors.As(o.err, new(httpx.TimeoutError)) {
+		return false
+	}
+	fate := a.fate(o.err)
+	if !fate.Routine || c.resent >= maxResends && !fate.Declined || !c.body.Replayable() || c.body.Fault(a.upload) != nil {
+		return false
+	}
+	if a.trace != nil && a.trace.SparesGetBody() {
+		c.admission.Host.Conns.HidesGetBody.Store(true)
+	}
+	if n := c.resent - quickResends; n >= 0 && !fate.Declined {
+		until := time.Now().Add(min(10*time.Millisecond<<n, time.Second))
+		if !c.caller().InTime(until) {
+			return false
+		}
+		c.caller().Sleep(until, nil)
+	}
+	if c.caller().Err() != nil || c.body.Rewind() != nil {
+		return false
+	}
+	c.sent, c.resent, c.unsent, c.lastUse = c.sent-1, c.resent+1, a, cmp.Or(a.use, c.lastUse)
+	return true
+}
+
+// fate is what is known of a's way through net/http, which ended in err.
+func (a *attempt) fate(err error) httpx.Fate {
+	if a.trace != nil {
+		return a.trace.Fate(err)
+	}
+	routine := err != nil && a.req.GetBody == nil && httpx.HasBody(&a.req) && httpx.Unprocessed(err)
+	return httpx.Fate{Routine: routine, Unsent: routine, Replayed: a.usage.Resent() || a.replays.Load() > 0}
 }
 
 // newAttempt builds the request for the call's permit. The copy is shallow, because
 // a deep one would miss the trailers that are set while the body is sent.
-func (c *call) newAttempt(hedged bool) (*attempt, error) {
-	a := &attempt{req: *c.req, slot: c.permit.Slot}
+func (c *call) newAttempt(purpose conns.Purpose, traced bool) (*attempt, error) {
+	a, hedged := &attempt{req: *c.req}, purpose == conns.Hedge || c.hedges()
+	if last := c.unsent; last != nil {
+		a.req.URL, a.req.Host, a.req.Header, c.unsent = last.req.URL, last.req.Host, last.req.Header, nil
+	} else if err := c.compose(a, hedged); err != nil {
+		return nil, err
+	}
+	ctx := c.req.Context()
+	if traced {
+		ctx = c.follow(ctx, a, purpose)
+	}
+	c.equip(ctx, a, hedged)
+	return a, nil
+}
+
+// compose gives a its URL and its headers.
+func (c *call) compose(a *attempt, hedged bool) error {
 	if hedged || c.t.BeforeAttempt != nil { // a losing hedge may still read these when the caller has the request back
 		target := *c.req.URL
 		a.req.URL, a.req.Header = &target, c.req.Header.Clone()
@@ -76,13 +159,10 @@ func (c *call) newAttempt(hedged bool) (*attempt, error) {
 	if h := c.admission.Host; h != c.home {
 		h.Origin.Retarget(&a.req)
 	}
-	if c.t.BeforeAttempt != nil {
-		if err := c.runHook(a); err != nil {
-			return nil, err
-		}
+	if c.t.BeforeAttempt == nil {
+		return nil
 	}
-	c.equip(a, hedged)
-	return a, nil
+	return c.runHook(a)
 }
 
 // runHook lets BeforeAttempt change a's headers and query. Its context has the
@@ -107,14 +187,25 @@ func (c *call) runHook(a *attempt) error {
 	return nil
 }
 
-// equip gives a its body, and the context that times and traces it.
-func (c *call) equip(a *attempt, hedged bool) {
-	ctx := c.req.Context()
-	a.noTransportRetry = canStopReplays(c.t.base(), c.req)
-	once := c.onceOnly()
-	mayReplay := c.key.value != "" && !a.noTransportRetry && !once
+// follow gives a its trace, and its say in which connection it gets.
+func (c *call) follow(ctx context.Context, a *attempt, purpose conns.Purpose) context.Context {
+	set, once := &c.admission.Host.Conns, c.onceOnly()
+	ctx, a.use = set.Begin(ctx, c.permit.At, conns.Wish{Purpose: purpose, After: c.lastUse, Repeatable: !once})
+	c.lastUse = a.use
+	a.trace = &httpx.Trace{
+		Chooser: a.use,
+		// Copies that run together cannot each rewind one stream.
+		Rewinds: c.resent < maxResends && c.body.Replayable() && (purpose != conns.Hedge || !c.body.Streams()),
+		Once:    once, Repeatable: c.repeatable(), HideGetBody: once && set.HidesGetBody.Load(),
+	}
+	return ctx
+}
+
+// equip gives a its body, and the context that times it.
+func (c *call) equip(ctx context.Context, a *attempt, hedged bool) {
+	countReplays := c.key.value != "" && a.trace == nil
 	inMemory := httpx.HasBody(c.req) && !c.body.Streams()
-	if mayReplay && !inMemory {
+	if countReplays && !inMemory {
 		ctx = httpx.CountReplays(ctx, &a.replays)
 	}
 	if c.sent > 0 {
@@ -126,14 +217,13 @@ func (c *call) equip(a *attempt, hedged bool) {
 	e := &a.exchange
 	e.Timeout, e.Expiry = c.attemptTimeout()
 	e.Idle = c.policy.Timeout.Idle
-	if hedged || once || e.Expiry != "" || e.Idle > 0 {
+	cancels := hedged || e.Expiry != "" || e.Idle > 0 || a.trace != nil && a.trace.Once
+	a.cancelsToDecline = !cancels && a.trace != nil && a.use.MayDecline()
+	if cancels || a.cancelsToDecline {
 		ctx, e.Cancel = context.WithCancelCause(ctx)
 	}
-	if once {
-		ctx, a.trace = httpx.WithTrace(ctx, e.Cancel)
-	}
-	if a.slot != nil {
-		e.Held = a.slot
+	if slot := c.permit.Slot; slot != nil {
+		e.Held = slot
 	}
 
 	a.req = *a.req.WithContext(ctx)
@@ -142,23 +232,16 @@ func (c *call) equip(a *attempt, hedged bool) {
 	}
 	if a.upload != nil {
 		e.Upload = a.upload
+		if a.req.GetBody != nil {
+			a.req.GetBody = a.upload.Checked(a.req.GetBody)
+		}
 	}
-	switch {
-	case a.noTransportRetry:
-		a.req.GetBody = nil
-	case a.upload != nil && a.req.GetBody != nil:
-		a.req.GetBody = a.upload.Checked(a.req.GetBody)
-	case mayReplay && inMemory:
-		replay.CountRewinds(&a.req, &a.replays)
+	if c.key.value != "" && inMemory {
+		a.usage.Watch(&a.req)
 	}
-}
-
-// canStopReplays reports whether req should go without GetBody. net/http then
-// resends no body by itself, and its error says why it wanted to. Any other base
-// may need GetBody, to sign for example.
-func canStopReplays(base http.RoundTripper, req *http.Request) bool {
-	_, direct := base.(*http.Transport)
-	return direct && httpx.HasBody(req) && !httpx.Idempotent(req.Method)
+	if a.trace != nil {
+		a.trace.Cancel = e.Cancel
+	}
 }
 
 // attemptTimeout is the time that an attempt has until its response headers, and
@@ -180,6 +263,15 @@ func (a *attempt) send(base http.RoundTripper) (*http.Response, error) {
 	if a.resend != nil {
 		defer a.resend.over.Store(true)
 	}
+	if a.trace == nil {
+		return a.exchange.Send(base, &a.req)
+	}
+	untraced := a.req.Context()
+	retire := func(id httpx.ConnID) bool { return httpx.Retire(base, a.req.WithContext(untraced), id) }
+	defer a.use.Finish(retire)
+	a.use.Prepare(untraced, retire)
+	a.trace.Start(&a.req)
+	defer a.trace.Stop()
 	return a.exchange.Send(base, &a.req)
 }
 
@@ -189,42 +281,76 @@ func (c *call) settle(o *outcome, permit *host.Permit) {
 	if o.resp != nil {
 		c.dropResponse()
 		c.resp = o.resp
+		if a := o.attempt; a != nil && a.cancelsToDecline {
+			o.resp.Request = httpx.WithLifetime(c.req.Context(), o.resp.Request)
+		}
+	}
+	c.classify(o)
+	if o.stop == answered && c.policy.Retry.RefetchBytes > 0 {
+		c.readAhead(o)
 	}
 	c.lastStatus = o.status()
-	c.classify(o)
 	c.record(o, permit)
 }
 
 func (c *call) record(o *outcome, permit *host.Permit) {
-	c.admission.Done(permit, o.result())
+	var use *conns.Use
+	if o.attempt != nil {
+		use = o.attempt.use
+	}
+	result, verdict := o.result(), c.tellConns(o, use, permit.At)
+	// A breaker whose Failures were set counts every one, and a probe speaks for the host.
+	c.local = verdict.Local && c.policy.Breaker.Failures == 0 && !permit.Probe()
+	if c.local {
+		result.Outcome, result.Refusal = breaker.Unknown, host.NotRefused
+	}
+	if o.resp == nil {
+		permit.Slot.Release()
+	}
+	c.admission.Done(permit, result)
 	c.maybeSent = c.maybeSent || !o.unsent
 	c.mayHaveRun = c.mayHaveRun || o.mayHaveRun()
+	c.noteFailure(o)
+	c.address = use.Address()
 	c.emit(Event{Kind: EventAttempt, Status: o.status(), Err: o.err, Reason: o.cause, Took: o.took})
+	if verdict.SetAside > 0 {
+		c.emit(Event{Kind: EventSetAside, Wait: verdict.SetAside})
+	}
 	c.report()
+}
+
+// tellConns credits or blames the connection and the address that o came from.
+func (c *call) tellConns(o *outcome, use *conns.Use, sentAt time.Time) conns.Verdict {
+	switch set, now := &c.admission.Host.Conns, sentAt.Add(o.took); {
+	case o.health.Failed():
+		return set.Failed(now, use, conns.Failure{SentAt: sentAt, Timeout: o.health == breaker.Timeout, Answered: o.resp != nil})
+	case o.resp != nil:
+		set.Succeeded(now, use)
+	default:
+		use.Ended(now)
+	}
+	return conns.Verdict{}
 }
 
 // takeBody makes the request body ready to be sent more than once.
 func (c *call) takeBody() {
 	if r := &c.policy.Retry; httpx.HasBody(c.req) {
-		c.body = replay.New(c.req, replay.Limits{Memory: r.BufferBytes, Spool: r.SpoolBytes, Once: r.Attempts == 1 || retriedAbove(c.req)})
+		c.body = replay.New(c.req, replay.Limits{
+			Memory: r.BufferBytes, Spool: r.SpoolBytes, Once: r.Attempts == 1 || retriedAbove(c.req), Budget: &c.t.memory,
+		})
 	}
 }
 
-// keep drains the response of an attempt that will be repeated, for a short time.
-func (c *call) keep(o *outcome) {
-	if o.resp != nil {
-		if kept := httpx.Keep(o.resp); kept != nil {
-			now := time.Now()
-			c.caller().Sleep(timeutil.Earliest(now.Add(httpx.DrainWait), c.caller().LastStart(now)), kept.Done())
-		}
-	}
-	if o.attempt != nil {
-		o.attempt.slot.Release() // or the call could wait for its own slot
+// keep drains the response of an attempt that will be repeated, in case it is the last.
+// One that is too long or too slow for that is closed: a call that waits holds no connection.
+func (c *call) keep(*outcome) {
+	if c.resp != nil && !httpx.Drain(c.resp, c.caller()) {
+		c.dropResponse()
 	}
 }
 
 // rewind readies the request body for the next attempt, and reports false if it
-// cannot be sent again. A response that is not yet whole has to go now.
+// cannot be sent again.
 func (c *call) rewind() bool {
 	if c.sent == 0 {
 		return true
@@ -233,14 +359,11 @@ func (c *call) rewind() bool {
 		c.err = after(err, c.err)
 		return false
 	}
-	if c.resp != nil && !httpx.Drained(c.resp) {
-		c.dropResponse()
-	}
 	return true
 }
 
 // ask calls the user's Classify, and then puts back what it read of the body.
-func (o *outcome) ask(classify func(*http.Response, error) Verdict, _ *httpx.Caller) Verdict {
-	defer httpx.Lend(o.resp)()
+func (o *outcome) ask(classify func(*http.Response, error) Verdict, caller *httpx.Caller) Verdict {
+	defer httpx.Lend(o.resp, caller)()
 	return classify(o.resp, o.err)
 }

@@ -2,11 +2,13 @@ package steady
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
 	"github.com/steady/steady/internal/download"
 	"github.com/steady/steady/internal/host"
+	"github.com/steady/steady/internal/httpx"
 	"github.com/steady/steady/internal/secret"
 )
 
@@ -19,6 +21,22 @@ func (c *call) makeResumable(resp *http.Response) {
 	if resource, ok := download.Resumable(c.req, resp); ok {
 		r := &resumer{t: c.t, policy: c.policy, home: c.home, to: host.Target{Host: c.admission.Host, Settings: c.admission.Settings}}
 		r.body.Wrap(c.req, resp, resource, r, c.policy.Retry.Resumes)
+	}
+}
+
+// readAhead reads an answer of up to Retry.RefetchBytes before the caller gets it. If
+// the body breaks, the attempt has failed, and is retried like any other.
+func (c *call) readAhead(o *outcome) {
+	r := &c.policy.Retry
+	_, resumable := download.Resumable(c.req, o.resp)
+	if resumable && r.Resumes != Off || c.onceOnly() || !c.body.Replayable() || c.body.Busy() ||
+		o.resp.ContentLength > r.RefetchBytes || download.IsStream(o.resp) {
+		return
+	}
+	if err := httpx.ReadAhead(o.resp, r.RefetchBytes, c.caller()); err != nil {
+		c.dropResponse()
+		*o = outcome{err: fmt.Errorf("reading the response body: %w", err), attempt: o.attempt, took: o.took}
+		c.classify(o)
 	}
 }
 

@@ -23,13 +23,26 @@ type Error struct {
 	Err       error
 
 	final bool // a retry loop above should not begin again
+	why   Reason
+}
+
+// noRetry explains the reasons to stop that the cause does not show.
+var noRetry = map[Reason]string{
+	ReasonBody:     "the request body cannot be sent again",
+	ReasonUnsafe:   "the request may have run, and has no idempotency key",
+	ReasonBudget:   "the host's retry budget is used up",
+	ReasonDeadline: "the next attempt would start after the deadline",
 }
 
 func (e *Error) Error() string {
+	text := fmt.Sprint(e.Err)
 	if e.Attempts > 1 {
-		return fmt.Sprintf("steady: after %d attempts: %v", e.Attempts, e.Err)
+		text = fmt.Sprintf("after %d attempts: %s", e.Attempts, text)
 	}
-	return fmt.Sprintf("steady: %v", e.Err)
+	if why := noRetry[e.why]; why != "" {
+		text += "; not retried: " + why
+	}
+	return "steady: " + text
 }
 
 // Unwrap returns the cause.
@@ -57,17 +70,15 @@ func Permanent(err error) error {
 // blame finds the true cause of an attempt's error, and reports whether it lies
 // with the caller: no verdict can then make another attempt worthwhile.
 func (c *call) blame(o *outcome) bool {
-	sent, upload := c.req, (*replay.Reader)(nil)
+	sent, upload, fate := c.req, (*replay.Reader)(nil), httpx.Fate{}
 	if a := o.attempt; a != nil {
 		sent, upload = &a.req, a.upload
-		if a.trace != nil {
-			o.unsent = a.trace.NeverConnected()
-			if a.trace.StoppedReplay() {
-				o.err = httpx.ErrReplayStopped
-			}
-		}
-		if a.noTransportRetry { // so the error is that of its only try
-			o.unsent = o.unsent || httpx.Unconnected(o.err) || httpx.Unprocessed(o.err)
+		fate = a.fate(o.err)
+		// Untraced, a failure to connect is proof only if no request went before it.
+		o.unsent = fate.Unsent || a.trace == nil && httpx.Unconnected(o.err) &&
+			(a.usage.Untouched() || a.replays.Load() < 0) && c.admission.Host.Conns.Traceable()
+		if fate.Stopped {
+			o.err = httpx.ErrReplayStopped
 		}
 	}
 	if err := c.caller().Err(); err != nil {
@@ -82,6 +93,12 @@ func (c *call) blame(o *outcome) bool {
 		o.err = fault
 	case httpx.Malformed(sent, o.err):
 		o.unsent = true
+	case fate.Untrusted:
+		o.err = httpx.UntrustedError{Err: o.err}
+		return false
+	case httpx.NoSuchHost(o.err) && c.admission.Host.Conns.AnsweredLately(time.Now()):
+		o.err = httpx.VanishedError{Err: o.err}
+		return false
 	default:
 		return false
 	}
@@ -107,9 +124,31 @@ func (o *outcome) classifyError() {
 	}
 }
 
+// A failure is how an attempt failed by itself, and not because the call's time was up.
+type failure struct {
+	cause  error
+	status int
+}
+
+func (f failure) err() error {
+	if f.status != 0 {
+		return fmt.Errorf("status %d", f.status)
+	}
+	return f.cause
+}
+
+func (c *call) noteFailure(o *outcome) {
+	if o.cause != "" && o.cause != ReasonCanceled && o.stop != ReasonCanceled && !errors.Is(o.err, httpx.ErrTotalTimeout) {
+		c.failure = failure{o.err, o.status()}
+	}
+}
+
 // fail makes the error of a call that stops with no response, and leaves its cause in c.err.
 func (c *call) fail(why Reason) error {
-	e := &Error{Attempts: c.sent, MaybeSent: c.maybeSent, RetryAt: c.retryAt, Err: c.err, final: c.final(why)}
+	if c.err == nil { // the last attempt had a response, which was not kept
+		c.err = c.failure.err()
+	}
+	e := &Error{Attempts: c.sent, MaybeSent: c.maybeSent, RetryAt: c.retryAt, Err: c.err, final: c.final(why), why: why}
 	if below := (*Error)(nil); e.RetryAt.IsZero() && errors.As(c.err, &below) {
 		e.RetryAt = below.RetryAt
 	}
@@ -118,11 +157,17 @@ func (c *call) fail(why Reason) error {
 		e.Err = c.caller().Err()
 		if c.err != nil && c.err.Error() != e.Err.Error() {
 			e.Err = after(e.Err, c.err)
+		} else {
+			e.Err = after(e.Err, c.failure.err())
 		}
 	case ReasonCircuitOpen:
 		e.Err = after(ErrCircuitOpen, c.err)
 	case ReasonLimit, ReasonPacing, ReasonQuota:
 		e.Err = after(ErrRateLimited, c.err)
+	default:
+		if errors.Is(c.err, httpx.ErrTotalTimeout) {
+			e.Err = after(c.err, c.failure.err())
+		}
 	}
 	c.err = e.Err
 	if _, ok := e.Err.(tls.RecordHeaderError); ok { //nolint:errorlint // http.Client asserts the type, to report ErrSchemeMismatch

@@ -5,12 +5,14 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/pool/conns"
 )
 
 // Event is one step in a call, for [Transport.Observe]. It holds no request's
@@ -28,6 +30,11 @@ type Event struct {
 	Wait      time.Duration
 	Took      time.Duration // for EventAttempt and EventCall: the time to the response headers
 	Breaker   BreakerState  // for EventBreaker: the new state
+
+	// Address is the IP address and port of the last attempt, or of its proxy. It is known
+	// for a host's first calls, for retries and hedges, and for some seconds after any
+	// failure. A call to a healthy host is not traced, and has none.
+	Address string
 }
 
 // EventKind says what happened. More kinds may be added.
@@ -47,6 +54,7 @@ const (
 	EventThrottled   EventKind = "throttled"   // the host's calls began to be paced or paused, for Reason
 	EventUnthrottled EventKind = "unthrottled" // that has ended
 	EventLimiter     EventKind = "limiter"     // the [Limiter] failed with Err, or is back if Err is nil
+	EventSetAside    EventKind = "set_aside"   // Address has failed, and gets no new connection for Wait
 )
 
 // Reason is a word from a small set, fit for a metric's label. More may be added.
@@ -124,7 +132,7 @@ func (c *call) level(e *Event) slog.Level {
 	case c.admission.Troubled:
 	case e.Kind == EventStop && c.sent > 0 && e.Reason != ReasonCanceled:
 		return slog.LevelWarn
-	case e.Kind == EventRetry, e.Kind == EventResume:
+	case e.Kind == EventRetry, e.Kind == EventResume, e.Kind == EventSetAside:
 		return slog.LevelInfo
 	}
 	return slog.LevelDebug
@@ -135,6 +143,10 @@ func (c *call) emitAt(level slog.Level, e Event) {
 	e.Method, e.Attempt = httpx.Method(c.req), c.sent
 	if h := c.admission.Host; h != nil {
 		e.Host, e.Partition, e.Route = h.Name, h.Label, c.admission.Settings.Route
+	}
+	switch e.Kind {
+	case EventAttempt, EventRetry, EventStop, EventCall, EventSetAside:
+		e.Address = c.address
 	}
 	if c.t.Observe != nil {
 		c.t.Observe(ctx, e)
@@ -207,6 +219,7 @@ func (e *Event) attrs() []slog.Attr {
 	ofHost := e.Kind == EventBreaker || e.Kind == EventThrottled || e.Kind == EventUnthrottled || e.Kind == EventLimiter
 	add(e.Partition != "", slog.String("partition", e.Partition))
 	add(e.Route != "", slog.String("route", e.Route))
+	add(e.Address != "", slog.String("address", e.Address))
 	add(e.Kind == EventBreaker, slog.String("state", e.Breaker.String()))
 	add(!ofHost, slog.String("method", e.Method))
 	add(!ofHost, slog.Int("attempt", e.Attempt))
@@ -248,18 +261,57 @@ type HostStats struct {
 	Hedges   int64         // extra copies that were sent
 	Rejected int64         // calls that the breaker or a limit stopped
 	Waited   time.Duration // in backoff and in queues, summed over all calls
+
+	// Addresses are those of the host's name, with spaces between, and SetAside the ones
+	// that are failing. They are given where Route is empty. See [Transport.Addresses].
+	Addresses, SetAside string
+}
+
+// AddressStats is what a [Transport] knows of one address of a host.
+type AddressStats struct {
+	Host, Partition string    // as in [HostStats]
+	Address         string    // such as "192.0.2.7:443"
+	SetAsideUntil   time.Time // zero unless it has failed, and is set aside now
+}
+
+// Addresses returns the addresses of every host, sorted by Host, Partition and Address.
+// They are known for a name that the dialer of [DefaultBase] has resolved, with no proxy.
+func (t *Transport) Addresses() []AddressStats {
+	var all []AddressStats
+	for _, s := range t.hosts.Stats() {
+		for _, a := range s.Addresses {
+			all = append(all, AddressStats{s.Host.Name, s.Host.Label, a.HostPort, a.Until})
+		}
+	}
+	slices.SortStableFunc(all, func(a, b AddressStats) int {
+		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.Partition, b.Partition))
+	})
+	return all
+}
+
+func addressNames(all []conns.Address) (addresses, setAside string) {
+	var names, aside []string
+	for _, a := range all {
+		names = append(names, a.HostPort)
+		if !a.Until.IsZero() {
+			aside = append(aside, a.HostPort)
+		}
+	}
+	return strings.Join(names, " "), strings.Join(aside, " ")
 }
 
 // Stats returns a snapshot of every host, sorted by Host, Partition and Route.
 func (t *Transport) Stats() []HostStats {
 	var all []HostStats
 	for _, s := range t.hosts.Stats() {
+		addresses, setAside := addressNames(s.Addresses)
 		all = append(all, HostStats{
 			Host: s.Host.Name, Partition: s.Host.Label, Route: s.Route,
 			Breaker: BreakerState(s.Breaker), Budget: s.Budget, Pace: s.Pace,
 			InFlight: s.InFlight, Waiting: s.Waiting, Calls: s.Calls, Took: s.Took,
 			Attempts: s.Attempts, Failures: s.Failures, Refusals: s.Refusals,
 			Retries: s.Retries, Hedges: s.Hedges, Rejected: s.Rejected, Waited: s.Waited,
+			Addresses: addresses, SetAside: setAside,
 		})
 	}
 	slices.SortFunc(all, func(a, b HostStats) int {

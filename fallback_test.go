@@ -184,7 +184,7 @@ func TestFallbackSendsNothingUnsafeAgain(t *testing.T) {
 		moved   int
 	}{
 		{"refused", nil, 1},
-		{"408", steadytest.Status(408), 1},
+		{"408", steadytest.Status(408), 0},
 		{"503", steadytest.Status(503), 0},
 		{"lost", steadytest.Lose(steadytest.Status(200)), 0},
 	} {

@@ -9,6 +9,7 @@ import (
 	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/pool/conns"
 )
 
 // hedges reports whether the next attempt may run in several copies.
@@ -26,6 +27,7 @@ type race struct {
 type entrant struct {
 	attempt *attempt
 	permit  host.Permit
+	purpose conns.Purpose
 }
 
 type result struct {
@@ -39,7 +41,7 @@ func (c *call) race(best *outcome) {
 	r := race{results: make(chan result), over: make(chan struct{})}
 	defer c.endRace(&r)
 	start, delay := time.Now(), cmp.Or(c.policy.Hedge.Delay, c.admission.BeginHedged())
-	if !c.launch(&r, best) {
+	if !c.launch(&r, c.purpose(), best) {
 		return
 	}
 	var due <-chan time.Time
@@ -52,7 +54,7 @@ func (c *call) race(best *outcome) {
 			if !c.admitHedge() {
 				continue
 			}
-			if !c.launch(&r, best) {
+			if !c.launch(&r, conns.Hedge, best) {
 				return
 			}
 			c.emit(Event{Kind: EventHedge, Wait: time.Since(start)})
@@ -64,16 +66,25 @@ func (c *call) race(best *outcome) {
 			if res.panicked != nil {
 				panic(res.panicked) // on the caller's goroutine, as without hedging
 			}
-			due = nil // a host that has just failed needs no more load
 			i := slices.IndexFunc(r.running, func(e *entrant) bool { return e.attempt == res.attempt })
+			if e := r.running[i]; res.err != nil && (len(r.running) == 1 || !c.body.Streams()) && c.resends(&res.outcome) {
+				r.running, c.permit = slices.Delete(r.running, i, i+1), e.permit
+				if !c.launch(&r, e.purpose, best) {
+					return
+				}
+				continue
+			}
+			due = nil // a host that has just failed needs no more load
 			c.settle(&res.outcome, &r.running[i].permit)
 			r.running = slices.Delete(r.running, i, i+1)
 			best.weigh(&res.outcome)
 			if res.stop == answered && res.health == breaker.Success {
 				c.admission.EndHedged(time.Since(start))
 				for _, loser := range r.running {
-					c.record(&outcome{err: context.Canceled, cause: ReasonCanceled, took: time.Since(loser.permit.At)}, &loser.permit)
+					lost := outcome{err: context.Canceled, attempt: loser.attempt, cause: ReasonCanceled, took: time.Since(loser.permit.At)}
+					c.record(&lost, &loser.permit)
 				}
+				c.address = res.attempt.use.Address()
 				return
 			}
 		}
@@ -101,14 +112,14 @@ func (c *call) admitHedge() bool {
 
 // launch sends a copy, which takes over the call's permit. If BeforeAttempt
 // refuses, launch reports false, with the error in failed.
-func (c *call) launch(r *race, failed *outcome) bool {
-	a, err := c.newAttempt(true)
+func (c *call) launch(r *race, purpose conns.Purpose, failed *outcome) bool {
+	a, err := c.newAttempt(purpose, true)
 	if err != nil {
 		*failed = outcome{err: err, stop: ReasonPermanent}
 		return false
 	}
 	base, results, over, start := c.t.base(), r.results, r.over, c.permit.At
-	r.running = append(r.running, &entrant{a, c.permit})
+	r.running = append(r.running, &entrant{a, c.permit, purpose})
 	c.permit = host.Permit{}
 	go func() {
 		res := result{outcome: outcome{attempt: a}}

@@ -79,11 +79,18 @@ func (c *call) repeatable() bool { return c.key.value != "" || c.idempotent() }
 
 // mayHaveRun reports whether the server may have acted on the request.
 func (o *outcome) mayHaveRun() bool {
-	return o.repeated() || !o.unsent && !o.unauthorized && !notRun(o.status())
+	return o.repeated() || !o.unsent && !o.unauthorized && (!notRun(o.status()) || connectError(o.resp))
 }
 
-// repeated reports whether the base sent a keyed request more than once.
-func (o *outcome) repeated() bool { return o.attempt != nil && o.attempt.replays.Load() > 0 }
+// connectError reports whether resp is an error from a Connect RPC's handler, with no
+// wait asked for. Its resource_exhausted is a 429, also for a reply that was too large to send.
+func connectError(resp *http.Response) bool {
+	return httpx.First(resp.Request.Header, "Connect-Protocol-Version") != "" &&
+		strings.HasPrefix(httpx.First(resp.Header, "Content-Type"), "application/json") && httpx.First(resp.Header, "Retry-After") == ""
+}
+
+// repeated reports whether the base sent the request again after it may have run.
+func (o *outcome) repeated() bool { return o.attempt != nil && o.attempt.fate(nil).Replayed }
 
 // inProgress reports whether o may be the server's way to say that it is still
 // running an earlier request of this call, under the same key.
@@ -100,8 +107,9 @@ func (c *call) inProgress(o *outcome) bool {
 func (c *call) onceOnly() bool { return c.policy.Retry.Attempts == 1 || !c.repeatable() }
 
 // notRun reports whether a status says that the server did not run the request.
+// A 408 does not: timeout middleware sends it while the handler runs on.
 func notRun(status int) bool {
-	return status == http.StatusRequestTimeout || status == http.StatusTooEarly || status == http.StatusTooManyRequests
+	return status == http.StatusTooEarly || status == http.StatusTooManyRequests
 }
 
 func newUUID(*http.Request) string {

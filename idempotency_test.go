@@ -167,10 +167,10 @@ func TestModesDecideWhatIsSentAgain(t *testing.T) {
 					}
 					return got.status == 201
 				}
-				for i, mayHaveRun := range []http.Handler{steadytest.Status(500), steadytest.Status(503), steadytest.Status(200), steadytest.Reset(), steadytest.Hang()} {
+				for i, mayHaveRun := range []http.Handler{steadytest.Status(408), steadytest.Status(500), steadytest.Status(503), steadytest.Status(200), steadytest.Reset(), steadytest.Hang()} {
 					assert.Equal(t, tc.resent, resent(mayHaveRun), "fault %d", i)
 				}
-				for i, didNotRun := range []http.Handler{steadytest.Status(408), steadytest.Status(425), steadytest.Status(429), nil} {
+				for i, didNotRun := range []http.Handler{steadytest.Status(425), steadytest.Status(429), nil} {
 					assert.True(t, resent(didNotRun), "refusal %d", i)
 				}
 			})

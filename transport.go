@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,7 +15,9 @@ import (
 
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/memory"
 	"github.com/steady/steady/internal/pool"
+	"github.com/steady/steady/internal/pool/conns"
 	"github.com/steady/steady/internal/replay"
 )
 
@@ -49,6 +52,7 @@ type Transport struct {
 	fleet   host.FleetHealth
 	config  atomic.Pointer[config]
 	hosts   host.Table
+	memory  memory.Budget
 	ownOnce sync.Once
 	own     *http.Transport
 }
@@ -104,13 +108,19 @@ type call struct {
 	origins   *pool.Origins  // nil until home is in trouble
 	admission host.Call
 	permit    host.Permit
+	lastUse   *conns.Use // of the last traced request, whose address the next avoids
+	unsent    *attempt   // that the next request repeats, as it is
 
 	// What has happened so far.
 	sent         int // requests, hedges too
+	resent       int // requests that were not processed, and do not count as sent
 	maybeSent    bool
 	mayHaveRun   bool
 	reauthorized bool // a 401 has had its second try
 	lastStatus   int
+	local        bool   // the last attempt's failure may be that of one connection or address alone
+	address      string // of the last attempt, if it is known
+	failure      failure
 	backoff      backoff
 	resp         *http.Response // the last, until it is the caller's
 	err          error          // of the last attempt
@@ -155,6 +165,7 @@ func (c *call) prepare() error {
 // begin aims the call at its first target, and starts Timeout.Total.
 func (c *call) begin(to host.Target) {
 	c.admission.Target, c.admission.Caller.Request = to, c.req
+	c.admission.Caller.Memory = &c.t.memory
 	c.admission.Fleet = host.Fleet{Limiter: c.t.Limiter, Health: &c.t.fleet}
 	if total := c.policy.Timeout.Total; total > 0 {
 		c.admission.Caller.Total = time.Now().Add(total)
@@ -201,6 +212,7 @@ func (c *call) finish(why Reason) (*http.Response, error) {
 		markFinal(resp, c.req)
 	}
 	c.emitEnd(resp.StatusCode)
+	httpx.HandOver(resp)
 	c.resp = nil
 	return resp, nil
 }
@@ -242,8 +254,13 @@ func (t *Transport) base() http.RoundTripper {
 
 // DefaultBase returns a new copy of what a nil [Transport.Base] gets, to be
 // changed or wrapped: a pooled transport that takes proxies from the environment.
+// Its DialContext spreads connections over a name's addresses.
 func DefaultBase() *http.Transport {
 	base := cleanhttp.DefaultPooledTransport()
+	base.DialContext, base.OnProxyConnectResponse = new(conns.Dialer).DialContext, httpx.CheckConnect
+	if runtime.GOOS == "js" { // with a dialer, net/http would not use the browser's fetch
+		base.DialContext = nil
+	}
 	// With fewer idle connections than callers, most requests would dial.
 	base.MaxIdleConns, base.MaxIdleConnsPerHost = 1024, 256
 	// A dead HTTP/2 connection stays in the pool until a ping fails.

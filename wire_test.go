@@ -195,7 +195,7 @@ func hintsThenProtocolError(stream uint32) [][]byte {
 }
 
 // frameServer speaks enough HTTP/2 to fail as net/http's server cannot. It takes
-// one step for each request, and then answers 200.
+// one step for each request. For a nil step, and after the last, it answers 200.
 type frameServer struct {
 	steps    []frameStep
 	requests atomic.Int32
@@ -232,7 +232,7 @@ func (s *frameServer) serve(conn *net.TCPConn) {
 			answer = [][]byte{frame(frameSettings, flagAck, 0)}
 		case kind == frameHeaders:
 			answer = [][]byte{frame(frameHeaders, flagEndStream|flagEndHeaders, stream, 0x88)} // :status 200
-			if n := int(s.requests.Add(1)); n <= len(s.steps) {
+			if n := int(s.requests.Add(1)); n <= len(s.steps) && s.steps[n-1] != nil {
 				answer = s.steps[n-1](stream)
 			}
 		}
@@ -281,21 +281,110 @@ func TestStreamErrorsAreRetried(t *testing.T) {
 	}
 }
 
-// This pins the words in which net/http says that a server did not run a request.
-func TestUnprocessedRequestIsSentAgainWithNoKey(t *testing.T) {
-	for name, step := range map[string]frameStep{"REFUSED_STREAM": resetStream(codeRefused), "GOAWAY": goAwayBefore} {
-		t.Run(name, func(t *testing.T) {
-			p := inMode(steady.NoKey)
-			p.Retry = steady.Retry{Attempts: 2, BaseDelay: steady.Off}
-			srv := &frameServer{steps: []frameStep{step, step, step}}
-			r := newRig(t, srv.transport(t), p)
-
-			e := steadyError(t, r.post("order").err)
-			assert.False(t, e.MaybeSent, e)
-			assert.Equal(t, 2, e.Attempts)
-			assert.Equal(t, 200, r.post("order").status)
-			assert.EqualValues(t, 4, srv.requests.Load())
+// This also pins the words in which net/http says that a server did not run a request.
+func TestUnprocessedRequestCostsNothing(t *testing.T) {
+	for fault, step := range map[string]frameStep{"REFUSED_STREAM": resetStream(codeRefused), "GOAWAY": goAwayBefore} {
+		for mode, p := range map[string]steady.Policy{
+			"InjectKey": {}, "CallerKey": inMode(steady.CallerKey), "NoKey": inMode(steady.NoKey), "once": {Retry: steady.Retry{Attempts: 1}},
+		} {
+			for _, route := range []resendRoute{{false, "order"}, {true, "order"}} {
+				t.Run(fmt.Sprintf("%s/%s/%+v", fault, mode, route), func(t *testing.T) {
+					srv := &frameServer{steps: []frameStep{step}}
+					r := newRig(t, route.base(srv.transport(t)), p)
+					got := r.do(route.request(t, http.MethodPost))
+					assert.Equal(t, 200, got.status, got.err)
+					assert.EqualValues(t, 2, srv.requests.Load())
+					assertNoTrouble(t, r, 1)
+				})
+			}
+		}
+		t.Run(fault+"/one-shot body", func(t *testing.T) {
+			srv := &frameServer{steps: []frameStep{nil, step, step}}
+			r := newRig(t, srv.transport(t), steady.Policy{})
+			r.get() // so that the next is not traced
+			assert.Equal(t, 200, r.do(newRequest(t, http.MethodPost, apiURL, oneShot("order"))).status)
+			assertNoTrouble(t, r, 2)
 		})
+	}
+}
+
+// assertNoTrouble checks that so many calls took one attempt each, and none failed.
+func assertNoTrouble(t *testing.T, r *rig, calls int64) {
+	t.Helper()
+	s := r.host()
+	assert.Equal(t, [3]int64{calls, 0, 0}, [3]int64{s.Attempts, s.Failures, s.Retries}, "attempts, failures, retries")
+}
+
+func TestRefusedStreamWithNoBodyIsSentAgainWithNoKey(t *testing.T) {
+	srv := &frameServer{steps: []frameStep{resetStream(codeRefused)}}
+	r := newRig(t, srv.transport(t), inMode(steady.NoKey))
+	assert.Equal(t, 200, r.post("").status)
+	assertNoTrouble(t, r, 1)
+}
+
+func TestOneAttemptGetOutlivesAGoAway(t *testing.T) {
+	srv := &frameServer{steps: []frameStep{nil, goAwayBefore}}
+	r := newRig(t, srv.transport(t), steady.Policy{Retry: steady.Retry{Attempts: 1}})
+	assert.Equal(t, [2]int{200, 200}, [2]int{r.get().status, r.get().status})
+}
+
+func TestBaseThatSignsKeepsGetBody(t *testing.T) {
+	onEachProtocol(t, func(t *testing.T, o steadytest.Options) {
+		base, signed := o.NewServer(t).Transport(), 0
+		r := newRig(t, baseFunc(func(req *http.Request) (*http.Response, error) {
+			_, err := req.GetBody()
+			require.NoError(t, err)
+			signed++
+			return base.RoundTrip(req)
+		}), inMode(steady.NoKey))
+		assert.Equal(t, [3]int{200, 200, 2}, [3]int{r.post("a").status, r.post("b").status, signed})
+	})
+}
+
+// staleConn takes no more bytes once it is stale.
+type staleConn struct {
+	net.Conn
+	stale atomic.Bool
+}
+
+func (c *staleConn) Write(p []byte) (int, error) {
+	if c.stale.Load() {
+		return 0, &net.OpError{Op: "write", Err: syscall.EPIPE}
+	}
+	return c.Conn.Write(p)
+}
+
+func TestStaleConnectionCostsNothing(t *testing.T) {
+	for mode, p := range map[string]steady.Policy{"InjectKey": {}, "CallerKey": inMode(steady.CallerKey), "NoKey": inMode(steady.NoKey)} {
+		for route := range resendRoutes() {
+			for _, key := range []string{"", "mine"} {
+				if mode == "NoKey" && key != "" && route.body == "" {
+					continue // nothing shows that it was not written, and net/http would resend it if it had been
+				}
+				inBubble(t, fmt.Sprintf("%s/%+v/%s", mode, route, key), func(t *testing.T) {
+					srv := steadytest.Options{InMemory: true}.NewServer(t)
+					base, conns := srv.Transport(), make(chan *staleConn, 2)
+					dial := base.DialContext
+					base.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+						conn, err := dial(ctx, network, addr)
+						c := &staleConn{Conn: conn}
+						conns <- c
+						return c, err
+					}
+					r := newRig(t, route.base(base), p)
+					r.get()
+					(<-conns).stale.Store(true)
+					req := route.request(t, http.MethodPost)
+					if key != "" {
+						req.Header.Set(keyHeader, key)
+					}
+					got := r.do(req)
+					require.Equal(t, 200, got.status, got.err)
+					assert.Equal(t, route.body, string(srv.Requests()[1].Body))
+					assertNoTrouble(t, r, 2)
+				})
+			}
+		}
 	}
 }
 

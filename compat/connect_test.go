@@ -104,6 +104,15 @@ func TestConnectOtherCallsRunOnce(t *testing.T) {
 	assertOneCall(t, srv, 2)
 }
 
+func TestConnectReplyTooLargeRunsOnce(t *testing.T) {
+	srv := steadytest.NewServer(t, connect.NewUnaryHandler(procedure, func(_ context.Context, req *connect.Request[text]) (*connect.Response[text], error) {
+		return connect.NewResponse(req.Msg), nil
+	}, connect.WithSendMaxBytes(1)))
+	err := say(quick(t), t, connectClient(t, newTransport(t), srv.URL), "tea")
+	assert.Equal(t, connect.CodeResourceExhausted, connect.CodeOf(err))
+	assertOneCall(t, srv, 1)
+}
+
 // connect-go's GetBody rewinds the one reader that the last attempt may still use.
 func TestConnectRetryAfterAnEarlyAnswerIsWhole(t *testing.T) {
 	words := strings.Repeat("tea ", 1<<19)

@@ -9,6 +9,8 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -35,12 +37,24 @@ func Resumable(req *http.Request, resp *http.Response) (Resource, bool) {
 	if httpx.Method(req) != http.MethodGet || httpx.HasBody(req) || resp.Body == http.NoBody || resp.Uncompressed {
 		return Resource{}, false
 	}
+	// A browser decodes bodies, and may hide that it has, so that their offsets are not known.
 	validator := strongValidator(resp.Header)
-	if validator == "" || strings.EqualFold(httpx.First(resp.Header, "Accept-Ranges"), "none") {
+	if validator == "" || runtime.GOOS == "js" || strings.EqualFold(httpx.First(resp.Header, "Accept-Ranges"), "none") {
 		return Resource{}, false
 	}
 	part, ok := spanOf(resp)
 	return Resource{validator, httpx.First(resp.Header, "Content-Encoding"), part}, ok
+}
+
+// IsStream reports whether resp's type says that its reader wants each part as it comes.
+func IsStream(resp *http.Response) bool {
+	kind := strings.ToLower(httpx.First(resp.Header, "Content-Type"))
+	return slices.ContainsFunc(streamTypes, func(prefix string) bool { return strings.HasPrefix(kind, prefix) })
+}
+
+var streamTypes = []string{
+	"text/event-stream", "application/x-ndjson", "application/jsonl", "application/json-seq", "application/grpc",
+	"application/connect+", "application/vnd.amazon.eventstream", "multipart/x-mixed-replace",
 }
 
 // A Body is a response body that resumes.
@@ -52,6 +66,7 @@ type Body struct {
 	partEnd         int64 // where body should end, or -1
 	tries, maxTries int   // since the last byte
 	broke, err      error // what ended body, and what ended the download
+	decoded         bool  // the base decodes the body without saying so, and it cannot be resumed
 
 	mu     sync.Mutex // Close may come from another goroutine
 	body   io.ReadCloser
@@ -81,7 +96,12 @@ func (b *Body) Read(p []byte) (int, error) {
 // readPart reads from the current body, and notes how that ends.
 func (b *Body) readPart(p []byte) int {
 	n, err := b.body.Read(p)
-	if b.partEnd >= 0 && b.rest.start+int64(n) > b.partEnd {
+	tooLong := b.partEnd >= 0 && b.rest.start+int64(n) > b.partEnd
+	if b.decoded || tooLong && b.encoding != "" && b.cancel == nil {
+		b.decoded, b.err = true, err
+		return n
+	}
+	if tooLong {
 		b.err = errors.New("steady: the response body is longer than its range")
 		return 0
 	}
@@ -183,14 +203,13 @@ func (b *Body) rangeRequest(ctx context.Context) *http.Request {
 	return req
 }
 
-// accept checks that resp continues the same bytes, from where they broke. A
-// server may ignore If-Range, so it has to show the validator itself.
+// accept checks that resp continues the same bytes, from where they broke.
 func (b *Body) accept(resp *http.Response) error {
 	part, ok := spanOf(resp)
 	switch h := resp.Header; {
 	case resp.StatusCode != http.StatusPartialContent && (resp.StatusCode != http.StatusOK || b.rest.start > 0):
 		return fmt.Errorf("the server answered %d, not 206", resp.StatusCode)
-	case strongValidator(h) != b.validator:
+	case !sameVersion(resp, b.validator):
 		return errors.New("the resource has changed")
 	case resp.Uncompressed || httpx.First(h, "Content-Encoding") != b.encoding:
 		return errors.New("the encoding has changed")

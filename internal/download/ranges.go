@@ -30,6 +30,17 @@ func strongValidator(h http.Header) string {
 	return value
 }
 
+// sameVersion reports whether resp, the answer to an If-Range with validator, is of
+// that version. A server may ignore If-Range, so it has to show the validator
+// itself, but a 206 need not repeat Last-Modified (RFC 9110 §15.3.7).
+func sameVersion(resp *http.Response, validator string) bool {
+	tag, modified := httpx.First(resp.Header, "Etag"), httpx.First(resp.Header, "Last-Modified")
+	if tag != "" || strings.HasPrefix(validator, `"`) {
+		return tag == validator
+	}
+	return modified == validator || modified == "" && resp.StatusCode == http.StatusPartialContent
+}
+
 // fixdate spares a healthy call the allocations of a parse that is sure to fail.
 func fixdate(s string) bool { return len(s) == len(http.TimeFormat) && strings.HasSuffix(s, " GMT") }
 

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/pool/conns"
 )
 
 // A Host is the state of one origin and partition.
@@ -21,6 +22,7 @@ type Host struct {
 	Origin      httpx.Origin
 	Partition   string
 	Name, Label string // the origin and the partition, as they may be shown
+	Conns       conns.Set
 
 	mu       sync.Mutex
 	used     time.Time

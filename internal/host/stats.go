@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/breaker"
+	"github.com/steady/steady/internal/pool/conns"
 )
 
 // Counts are kept for each configured route of a host, and for its other calls together.
@@ -26,6 +27,8 @@ type Stats struct {
 	Breaker breaker.State
 	Budget  float64 // the host's
 	Pace    float64 // the host's, given only where Route is ""
+
+	Addresses []conns.Address // likewise
 }
 
 // Stats returns a snapshot of every host, in no order. It changes nothing.
@@ -43,7 +46,7 @@ func (h *Host) appendStats(all []Stats, now time.Time) []Stats {
 	for route, counts := range h.counts.all {
 		s := Stats{Counts: *counts, Host: h, Route: route, Breaker: h.circuits.own.State(), Budget: max(0, h.budget.balance(now))}
 		if route == "" {
-			s.Pace = h.pace(now)
+			s.Pace, s.Addresses = h.pace(now), h.Conns.Addresses(now)
 		} else if b := h.circuits.others[BreakerScope{Route: route}]; b != nil {
 			s.Breaker = b.State()
 		}

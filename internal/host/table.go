@@ -80,7 +80,9 @@ func (t *Table) Get(key Key, req *http.Request) *Host {
 		if len(t.hosts) == maxHosts {
 			t.evict()
 		}
-		t.hosts[key] = &Host{Origin: origin, Partition: key.Partition, Name: origin.String(), Label: label, used: time.Now()}
+		h := &Host{Origin: origin, Partition: key.Partition, Name: origin.String(), Label: label, used: time.Now()}
+		h.Conns.Init(origin, h.used)
+		t.hosts[key] = h
 	}
 	return t.hosts[key]
 }

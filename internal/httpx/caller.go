@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/steady/steady/internal/memory"
 	"github.com/steady/steady/internal/timeutil"
 )
 
@@ -14,6 +15,8 @@ import (
 type Caller struct {
 	Request *http.Request
 	Total   time.Time // a deadline beside the context's; zero is none
+
+	Memory *memory.Budget // pays for what is read ahead on its behalf
 }
 
 // Err says why the caller no longer wants the request, or nil. The error of a

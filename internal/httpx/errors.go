@@ -21,6 +21,19 @@ func (e PermanentError) Unwrap() error { return e.Err }
 // IsPermanent reports whether err has a [PermanentError].
 func IsPermanent(err error) bool { return errors.As(err, new(PermanentError)) }
 
+// An UntrustedError is the refusal of a server by a callback of the user's tls.Config.
+type UntrustedError struct{ Err error }
+
+func (e UntrustedError) Error() string { return e.Err.Error() }
+func (e UntrustedError) Unwrap() error { return e.Err }
+
+// A VanishedError is "no such host" for a name that worked a moment ago. That is
+// more likely a gap in DNS, as while a service is redeployed, than a wrong name.
+type VanishedError struct{ Err error }
+
+func (e VanishedError) Error() string { return e.Err.Error() }
+func (e VanishedError) Unwrap() error { return e.Err }
+
 // A TimeoutError names the setting that ran out.
 type TimeoutError string
 
@@ -90,19 +103,27 @@ var encodingFaults = []string{
 	"invalid Connection request header", "invalid Upgrade request header", "invalid Transfer-Encoding request header",
 }
 
-// Unusable reports whether err is in the origin's name or its TLS setup.
+// NoSuchHost reports whether DNS says that the name does not exist.
+func NoSuchHost(err error) bool {
+	var dns *net.DNSError
+	return errors.As(err, &dns) && dns.IsNotFound
+}
+
+// Unusable reports whether err is in the origin's name or its TLS setup, or is a
+// proxy's refusal to connect to it.
 func Unusable(err error) bool {
 	var (
 		dns *net.DNSError
 		op  *net.OpError
 	)
 	if errors.As(err, &dns) {
-		return dns.IsNotFound
+		return dns.IsNotFound && !errors.As(err, new(VanishedError))
 	}
 	if errors.As(err, &op) && op.Op == "remote error" { // a TLS alert, whose own type is not exported
 		return slices.ContainsFunc(setupAlerts, func(a tls.AlertError) bool { return a.Error() == op.Err.Error() })
 	}
-	return errors.As(err, new(*tls.CertificateVerificationError)) ||
+	return proxyRefused(err) || errors.As(err, new(UntrustedError)) ||
+		errors.As(err, new(*tls.CertificateVerificationError)) ||
 		errors.As(err, new(x509.UnknownAuthorityError)) ||
 		errors.As(err, new(x509.HostnameError)) ||
 		errors.As(err, new(x509.CertificateInvalidError)) ||
@@ -113,6 +134,14 @@ func Unusable(err error) bool {
 // setupAlerts refuse our certificate, version, ciphers, name or protocol (RFC 8446 §6).
 var setupAlerts = []tls.AlertError{40, 42, 43, 44, 45, 46, 48, 49, 70, 71, 112, 116, 120}
 
+// refusedByCallback reports whether err is that of a handshake, and came from the
+// user's VerifyConnection or the like: it is neither the network's nor crypto/tls's.
+func refusedByCallback(handshake, err error) bool {
+	return handshake != nil && strings.Contains(err.Error(), handshake.Error()) &&
+		!strings.HasPrefix(handshake.Error(), "tls: ") && !CutOff(handshake) &&
+		!errors.Is(handshake, io.EOF) && !errors.Is(handshake, io.ErrClosedPipe) && !errors.Is(handshake, context.Canceled)
+}
+
 // Unconnected reports whether err came from setting up a connection. That is no
 // proof that nothing was sent: it may have been the connection for a replay.
 func Unconnected(err error) bool {
@@ -121,13 +150,15 @@ func Unconnected(err error) bool {
 		errors.As(err, new(*tls.CertificateVerificationError))
 }
 
-// Unprocessed reports whether an HTTP/2 server promised that it did not run the
-// request (RFC 9113 §8.7). net/http says so only in words, which a test pins;
-// if they change, the request is merely not sent again.
+// Unprocessed reports whether net/http would have sent the request again, had it had
+// GetBody, because an HTTP/2 server promised that it did not run it (RFC 9113 §8.7)
+// or the connection was closing. It says so only in words, which a test pins; if they
+// change, the request is merely not sent again.
 func Unprocessed(err error) bool {
 	text := err.Error()
-	return strings.Contains(text, "http2: Transport: cannot retry err") &&
-		(strings.Contains(text, "graceful shutdown GOAWAY") || strings.Contains(text, "REFUSED_STREAM"))
+	return strings.Contains(text, "cannot rewind body after connection loss") ||
+		strings.Contains(text, "http2: Transport: cannot retry err") &&
+			(strings.Contains(text, "graceful shutdown GOAWAY") || strings.Contains(text, "REFUSED_STREAM"))
 }
 
 // CutOff reports whether a body's err says that the wire broke, and nothing of

@@ -39,26 +39,28 @@ type Exchange struct {
 
 	Timeout time.Duration // until the response headers
 	Expiry  TimeoutError  // the error after Timeout; "" if there is no timeout
-	Idle    time.Duration // for one Read of the response body
+	Idle    time.Duration // for one Read of the response body, and between two of the request body
 
 	Upload io.Closer              // a request body that may block; it can be closed more than once
-	Held   interface{ Release() } // released at the end, perhaps more than once
+	Held   interface{ Release() } // released at the end of a response, perhaps more than once
 
 	body      io.ReadCloser // of the response
 	idleTimer *time.Timer
 	stalled   bool
 	closed    atomic.Bool
+	unwatch   func() bool // stops a cancellation from releasing Held
 }
 
-// Send sends req, whose context must be the one that Cancel ends.
+// Send sends req, which must be a copy of ours, with the context that Cancel ends.
+// If it fails, Held is not released, since the request may go again.
 func (e *Exchange) Send(base http.RoundTripper, req *http.Request) (*http.Response, error) {
 	returned := false
 	defer func() {
 		if !returned { // the base panicked
 			e.closeUpload()
 		}
-		if e.body == nil {
-			e.end()
+		if e.body == nil && e.Cancel != nil {
+			e.Cancel(nil)
 		}
 	}()
 	if e.Upload != nil && req.Context().Done() != nil {
@@ -69,22 +71,48 @@ func (e *Exchange) Send(base http.RoundTripper, req *http.Request) (*http.Respon
 	if e.Expiry != "" {
 		timer = time.AfterFunc(e.Timeout, func() { e.Abort(e.Expiry) })
 	}
+	var progress *uploadWatch
+	if e.Idle > 0 && HasBody(req) {
+		progress = watchUpload(req, e.Idle, func() { e.Abort(ErrIdleTimeout) })
+	}
 	resp, err := RoundTrip(base, req)
 	returned = true
+	var late TimeoutError
+	if progress != nil && !progress.stop() {
+		late = ErrIdleTimeout
+	}
 	if timer != nil && !timer.Stop() {
+		late = e.Expiry
+	}
+	if late != "" {
 		if err == nil {
 			resp.Body.Close() // it came too late to be read
 		}
-		return nil, e.Expiry
+		return nil, late
 	}
 	if err != nil {
 		return nil, err
 	}
 	// The body of a 101 is a connection, and NoBody is compared by identity.
-	if resp.Body != http.NoBody && resp.StatusCode != http.StatusSwitchingProtocols && (e.Cancel != nil || e.Held != nil) {
+	wrap := resp.Body != http.NoBody && resp.StatusCode != http.StatusSwitchingProtocols
+	if wrap && (e.Cancel != nil || e.Held != nil) {
 		e.body, resp.Body = resp.Body, exchangeBody{e}
 	}
+	// net/http frees the connection of an empty or a cancelled response, closed or not.
+	switch {
+	case e.Held == nil:
+	case !wrap || empty(req, resp):
+		e.Held.Release()
+	case req.Context().Done() != nil:
+		e.unwatch = context.AfterFunc(req.Context(), e.Held.Release)
+	}
 	return resp, nil
+}
+
+// empty reports whether resp has no content. On HTTP/2 its body is not NoBody even so.
+func empty(req *http.Request, resp *http.Response) bool {
+	return req.Method == http.MethodHead || resp.StatusCode == http.StatusNoContent || resp.StatusCode == http.StatusNotModified ||
+		resp.ContentLength == 0 && resp.ProtoMajor == 2
 }
 
 // Abort ends the exchange early, from any goroutine.
@@ -100,6 +128,9 @@ func (e *Exchange) closeUpload() {
 }
 
 func (e *Exchange) end() {
+	if e.unwatch != nil {
+		e.unwatch()
+	}
 	if e.Cancel != nil {
 		e.Cancel(nil)
 	}

@@ -1,42 +1,76 @@
 package httpx
 
 import (
-	"bytes"
-	"io"
+	"cmp"
+	"errors"
 	"net/http"
+	"time"
+
+	"github.com/steady/steady/internal/timeutil"
 )
 
-// Lend lets code of the user's read resp's body. The function that it returns
-// puts back what was read.
-func Lend(resp *http.Response) (restore func()) {
-	if resp == nil || resp.Body == nil || resp.Body == http.NoBody || resp.StatusCode == http.StatusSwitchingProtocols {
+const (
+	maxLent  = 8 << 20
+	lendWait = 10 * time.Second
+)
+
+var (
+	errLentTooLong = errors.New("steady: the response body is too long to keep for Classify")
+	errLentTooSlow = TimeoutError("steady: the time for Classify to read the response body")
+)
+
+// Lend lets code of the user's read the start of resp's body, for a limited time.
+// The function that it returns puts back what was read. c may be nil.
+func Lend(resp *http.Response, c *Caller) (restore func()) {
+	if resp == nil {
 		return func() {}
 	}
-	loan := &lentBody{body: resp.Body}
+	own := resp.Body
+	k := keep(resp)
+	if k == nil {
+		return func() {}
+	}
+	loan := &lentBody{kept: k, caller: Caller{Request: new(http.Request)}}
+	if c != nil {
+		loan.caller = *c // c must not outlive the call
+	}
+	loan.until = timeutil.Earliest(time.Now().Add(lendWait), loan.caller.Total)
 	resp.Body = loan
-	return func() { resp.Body = loan.restored() }
+	return func() {
+		resp.Body = own
+		if loan.used {
+			resp.Body = k
+		}
+	}
 }
 
-// lentBody records what is read from it, and cannot be closed.
+// lentBody reads a keptBody without using it up, and cannot be closed.
 type lentBody struct {
-	body io.ReadCloser
-	read bytes.Buffer
+	kept   *keptBody
+	caller Caller
+	until  time.Time
+	offset int
+	used   bool
 }
 
 func (b *lentBody) Read(p []byte) (int, error) {
-	n, err := b.body.Read(p)
-	b.read.Write(p[:n])
-	return n, err
+	b.used = true
+	head, err := b.kept.state()
+	if b.offset == len(head) && err == nil && b.offset <= maxLent && time.Now().Before(b.until) {
+		b.caller.Sleep(b.until, b.kept.fill(int64(b.offset)+1, maxLent+1, b.caller.Memory))
+		head, err = b.kept.state()
+	}
+	switch {
+	case b.offset < len(head):
+		n := copy(p, head[b.offset:])
+		b.offset += n
+		return n, nil
+	case err != nil:
+		return 0, err
+	case !time.Now().Before(b.until):
+		return 0, errLentTooSlow
+	}
+	return 0, cmp.Or(b.caller.Err(), errLentTooLong)
 }
 
 func (*lentBody) Close() error { return nil }
-
-func (b *lentBody) restored() io.ReadCloser {
-	if b.read.Len() == 0 {
-		return b.body
-	}
-	return struct {
-		io.Reader
-		io.Closer
-	}{io.MultiReader(&b.read, b.body), b.body}
-}

@@ -5,6 +5,7 @@ package httpx
 
 import (
 	"cmp"
+	"context"
 	"hash/maphash"
 	"net/http"
 	"strings"
@@ -67,3 +68,15 @@ func RouteHash(req *http.Request) uint64 {
 func PathHash(req *http.Request) uint64 {
 	return (31*maphash.String(routeSeed, Method(req)) + maphash.String(routeSeed, req.URL.Path)) | 1
 }
+
+// WithLifetime returns a copy of req whose context has the same values, but ends when life does.
+func WithLifetime(life context.Context, req *http.Request) *http.Request {
+	return req.WithContext(graft{life, context.WithoutCancel(req.Context())})
+}
+
+type graft struct {
+	context.Context
+	values context.Context
+}
+
+func (g graft) Value(key any) any { return g.values.Value(key) }

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+
+	"github.com/steady/steady/internal/memory"
 )
 
 // Limits bound the copy of a body that can be read only once.
@@ -15,6 +17,8 @@ type Limits struct {
 	Memory int64 // bytes
 	Spool  int64 // further bytes, in a temporary file
 	Once   bool  // the body will not be needed again
+
+	Budget *memory.Budget // pays for Memory, as it is used
 }
 
 // A Body is one call's request body. Only the call's goroutine uses it. The zero

@@ -28,7 +28,7 @@ type buffer struct {
 }
 
 func newBuffer(body io.ReadCloser, limits Limits) *buffer {
-	b := &buffer{body: body, rec: recording{memLimit: max(limits.Memory, 0), spoolLimit: max(limits.Spool, 0)}}
+	b := &buffer{body: body, rec: recording{memLimit: max(limits.Memory, 0), spoolLimit: max(limits.Spool, 0), budget: limits.Budget}}
 	b.changed.L = &b.mu
 	b.close = func() {
 		b.mu.Lock()
@@ -112,7 +112,7 @@ func (r *bufferReader) next(p []byte) (n int, direct bool, err error) {
 		case r.reading:
 			r.changed.Wait()
 		case r.lost || r.last:
-			r.lost = true
+			r.lost, r.buf, r.unread = true, nil, nil
 			r.rec.discard()
 			return 0, true, nil
 		default:

@@ -37,15 +37,31 @@ var stock = func() (s struct {
 	return s
 }()
 
-// CountRewinds wraps the GetBody of a request whose body is in memory, to count
-// in n the times that a base sends it again. That costs less than a trace. A base
-// that asks for a copy before it has read the body only wants to sign it.
-func CountRewinds(req *http.Request, n *atomic.Int32) {
-	body, get := req.Body, req.GetBody
+// A Usage notes what a base does with a body that is in memory. That costs less than a trace.
+type Usage struct {
+	body            io.ReadCloser
+	length          int64
+	copied, rewound atomic.Bool
+}
+
+// Watch wraps the GetBody of req, which must be a copy of ours.
+func (u *Usage) Watch(req *http.Request) {
+	u.body, u.length = req.Body, req.ContentLength
+	get := req.GetBody
 	req.GetBody = func() (io.ReadCloser, error) {
-		if unread(body) < req.ContentLength {
-			n.Add(1)
+		u.copied.Store(true)
+		if unread(u.body) < u.length { // a base that asks before it has read only wants to sign
+			u.rewound.Store(true)
 		}
 		return get()
 	}
+}
+
+// Resent reports whether the base read the body, and then asked for it again.
+func (u *Usage) Resent() bool { return u.rewound.Load() }
+
+// Untouched reports whether the body was watched, and the base neither read nor
+// copied it. The base must be done with it.
+func (u *Usage) Untouched() bool {
+	return u.body != nil && !u.copied.Load() && unread(u.body) == u.length
 }
