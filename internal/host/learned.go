@@ -165,6 +165,9 @@ func (c *Call) waitTurn(permit *Permit, limit time.Time) bool {
 	}
 	return c.wait(q, ranked(rank, c.age()), why, limit, func() (bool, time.Time) {
 		at, _ := c.nextTurn(limit)
+		if q.len() > q.upTo(c.Settings.Priority) { // leave the risk of a refusal to lower priorities
+			at = timeutil.Latest(at, c.worthWaiting(p.Spare(), limit))
+		}
 		return !c.now.Before(at) || !c.valid(permit) || c.now.Before(c.pause(limit)), at
 	})
 }
