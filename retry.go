@@ -53,7 +53,7 @@ func (c *call) decide(o *outcome) (time.Duration, Reason) {
 	case untried: // that origin has wasted nothing
 		return 0, ""
 	}
-	retry := host.Retry{Refusal: o.refusal, Status: o.status(), Probe: c.permit.Probe(), Elsewhere: c.origins.OpenElsewhere(&c.admission)}
+	retry := host.Retry{Refusal: o.refusal, Status: o.status(), Probe: c.permit.Probe(), Local: c.local, Elsewhere: c.origins.OpenElsewhere(&c.admission)}
 	return wait, c.deny(c.admission.Reserve(retry))
 }
 

@@ -33,6 +33,7 @@ type Retry struct {
 	Refusal   Refusal
 	Status    int  // 0 if there was no response
 	Probe     bool // the attempt was one
+	Local     bool // its failure may be that of one connection or address, which the retry leaves
 	Elsewhere bool // another origin could take the call
 }
 
@@ -53,7 +54,7 @@ func (c *Call) Reserve(r Retry) Denial {
 			return Denial{}
 		}
 	}
-	if s.Budget == 0 || r.Probe || r.Refusal == Refused && s.Learn || b.State() != breaker.Closed && s.Breaker.HoldAdapts && !r.Elsewhere {
+	if s.Budget == 0 || r.Probe || r.Local || r.Refusal == Refused && s.Learn || b.State() != breaker.Closed && s.Breaker.HoldAdapts && !r.Elsewhere {
 		return Denial{}
 	}
 	if s.AttemptsAdapt && !r.Elsewhere {
