@@ -167,6 +167,7 @@ func (c *config) resolve(l layers) *callPolicy {
 		AttemptsAdapt: p.given.Retry.Attempts == 0,
 		MaxPause:      p.Retry.MaxRetryAfter,
 		Budget:        max(p.Retry.Budget, 0),
+		BudgetAdapts:  p.given.Retry.Budget == 0,
 		Stale:         &c.stale,
 	}
 	p.settings.BreakerScope = l.breakerScope(p.settings.Breaker)

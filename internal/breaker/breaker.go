@@ -62,6 +62,7 @@ const (
 type Breaker struct {
 	state      State
 	generation uint64 // changes on opening and closing
+	inFlight   int
 	evidence
 
 	openedAt, failedAt time.Time
@@ -142,11 +143,15 @@ func (b *Breaker) Valid(p Permit) bool {
 // Send numbers the attempt, as it leaves.
 func (b *Breaker) Send(p *Permit) {
 	b.sent++
+	b.inFlight++
 	p.number = b.sent
 }
 
 // Record ends a permit, sent or not. callers are the host's, in flight and waiting.
 func (b *Breaker) Record(now time.Time, s *Settings, p Permit, r Result, callers int) {
+	if p.number > 0 {
+		b.inFlight--
+	}
 	b.observe(now, r)
 	outcome := r.Outcome
 	if s.Failures == 0 {

@@ -306,4 +306,9 @@ func TestHolds(t *testing.T) {
 	r.now = r.now.Add(time.Hour)
 	r.trip(refused)
 	assert.Equal(t, 6*time.Second, r.holds(), "a host that answered long ago")
+
+	r = newRig(t, defaults)
+	r.send()
+	r.trip(refused)
+	assert.Equal(t, time.Minute, r.holds(), "a host whose first answer may yet come")
 }

@@ -28,7 +28,8 @@ func (b *Breaker) Arrive(now time.Time, callers int) {
 // HoldsUntil says how long a call that was not allowed should wait for a verdict, if
 // at all. It first met the open breaker at since, and can wait until limit, or zero.
 func (b *Breaker) HoldsUntil(now time.Time, s *Settings, since, limit time.Time) (until time.Time, holds bool) {
-	if s.HoldAdapts && b.recent(b.answeredAt) {
+	// A host that refuses some requests at once and keeps others may be slow to answer them.
+	if s.HoldAdapts && (b.recent(b.answeredAt) || b.inFlight > 0 && !b.timedOut) {
 		until, holds = since.Add(LongestHold), !b.demand.Shedding()
 	} else {
 		until, holds = b.openedAt.Add(s.Hold), s.Hold > 0 && !b.timedOut

@@ -18,8 +18,9 @@ type budget struct{ net stat.Sum }
 
 func (b *budget) balance(now time.Time) float64 { return budgetFloor + b.net.Value(now, budgetSpan) }
 
-func (b *budget) take(now time.Time) bool {
-	if b.balance(now) < 1 {
+// take pays for a retry. The balance may be overdrawn by advance.
+func (b *budget) take(now time.Time, advance float64) bool {
+	if b.balance(now)+advance < 1 {
 		return false
 	}
 	b.net.Add(now, budgetSpan, -1)

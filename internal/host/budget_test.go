@@ -25,7 +25,7 @@ func TestBudgetBalance(t *testing.T) {
 		var b budget
 		now := time.Unix(1e9, 0)
 		takeAll := func() (n int) {
-			for b.take(now) {
+			for b.take(now, 0) {
 				n++
 			}
 			return n

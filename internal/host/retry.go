@@ -64,7 +64,11 @@ func (c *Call) Reserve(r Retry) Denial {
 			return Denial{Reason: NoBudget}
 		}
 	}
-	if !h.budget.take(c.now) {
+	advance := 0.0
+	if s.BudgetAdapts { // failures overtake slow successes
+		advance = s.Budget * float64(h.calls-1)
+	}
+	if !h.budget.take(c.now, advance) {
 		c.stake.Void(c.now)
 		return Denial{Reason: NoBudget}
 	}

@@ -22,6 +22,7 @@ type Settings struct {
 	AttemptsAdapt bool          // the user has not set their number, so the laws may spend more or fewer
 	MaxPause      time.Duration // the longest wait for a quota
 	Budget        float64       // retries earned by a success; 0 is no budget
+	BudgetAdapts  bool          // the user has not set it, so calls in progress earn in advance
 
 	// Stale becomes true when the configuration is replaced. Then call [Table.Wake].
 	Stale *atomic.Bool
