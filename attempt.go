@@ -179,7 +179,11 @@ func (c *call) runHook(a *attempt) error {
 	if req.Header == nil {
 		req.Header = http.Header{}
 	}
-	if err := c.t.BeforeAttempt(req, Attempt{Number: c.sent + 1, LastStatus: c.lastStatus}); err != nil {
+	err := cmp.Or(c.t.BeforeAttempt(req, Attempt{Number: c.sent + 1, LastStatus: c.lastStatus}), c.caller().Err())
+	if err == nil && !c.caller().InTime(time.Now()) { // a request with no time left would count against the host
+		err = context.DeadlineExceeded
+	}
+	if err != nil {
 		return fmt.Errorf("BeforeAttempt: %w", secret.Redact(secret.Redact(err, c.req), req))
 	}
 	a.req.Header, a.req.URL.RawQuery, a.req.Host = req.Header, req.URL.RawQuery, req.Host // signers tidy Host

@@ -19,7 +19,7 @@ func (c *call) makeResumable(resp *http.Response) {
 		return
 	}
 	if resource, ok := download.Resumable(c.req, resp); ok {
-		r := &resumer{t: c.t, policy: c.policy, home: c.home, to: host.Target{Host: c.admission.Host, Settings: c.admission.Settings}}
+		r := &resumer{t: c.t, sent: resp.Request, policy: c.policy, home: c.home, to: host.Target{Host: c.admission.Host, Settings: c.admission.Settings}}
 		r.body.Wrap(c.req, resp, resource, r, c.policy.Retry.Resumes)
 	}
 }
@@ -44,6 +44,7 @@ func (c *call) readAhead(o *outcome) {
 type resumer struct {
 	body    download.Body
 	t       *Transport
+	sent    *http.Request // for the last part, with what BeforeAttempt added
 	policy  *callPolicy
 	home    *host.Host
 	to      host.Target // where it began: another origin's validators mean nothing
@@ -65,11 +66,14 @@ func (r *resumer) Fetch(req *http.Request, try int, broke error) (resp *http.Res
 	if !c.caller().InTime(now.Add(wait)) {
 		return nil, false, errors.New("the next try would come after the deadline")
 	}
-	c.emit(Event{Kind: EventResume, Err: secret.Redact(broke, req), Wait: wait})
+	c.emit(Event{Kind: EventResume, Err: secret.Redact(secret.Redact(broke, req), r.sent), Wait: wait})
 	c.caller().Sleep(now.Add(wait), nil)
 
 	c.begin(r.to)
 	resp, err = c.run()
+	if err == nil {
+		r.sent = resp.Request
+	}
 	transient, r.hint = c.stopped == ReasonAttempts || c.stopped == ReasonBudget || c.stopped == ReasonCircuitOpen, 0
 	if transient && resp != nil {
 		o := outcome{resp: resp}

@@ -80,10 +80,7 @@ func (c *call) race(best *outcome) {
 			best.weigh(&res.outcome)
 			if res.stop == answered && res.health == breaker.Success {
 				c.admission.EndHedged(time.Since(start))
-				for _, loser := range r.running {
-					lost := outcome{err: context.Canceled, attempt: loser.attempt, cause: ReasonCanceled, took: time.Since(loser.permit.At)}
-					c.record(&lost, &loser.permit)
-				}
+				c.recordLosers(&r)
 				c.address = res.attempt.use.Address()
 				return
 			}
@@ -116,6 +113,7 @@ func (c *call) launch(r *race, purpose conns.Purpose, failed *outcome) bool {
 	a, err := c.newAttempt(purpose, true)
 	if err != nil {
 		*failed = outcome{err: err, stop: ReasonPermanent}
+		c.recordLosers(r)
 		return false
 	}
 	base, results, over, start := c.t.base(), r.results, r.over, c.permit.At
@@ -136,6 +134,14 @@ func (c *call) launch(r *race, purpose conns.Purpose, failed *outcome) bool {
 		res.resp, res.err = a.send(base)
 	}()
 	return true
+}
+
+// recordLosers counts the copies that are still running as cancelled.
+func (c *call) recordLosers(r *race) {
+	for _, loser := range r.running {
+		lost := outcome{err: context.Canceled, attempt: loser.attempt, cause: ReasonCanceled, took: time.Since(loser.permit.At)}
+		c.record(&lost, &loser.permit)
+	}
 }
 
 // endRace cancels the copies that are still running.

@@ -155,6 +155,37 @@ func TestHookIsBoundedByTheTimeouts(t *testing.T) {
 	})
 }
 
+func TestSlowHookIsNotTheHostsFault(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := stubStatuses(200)
+		r := newRig(t, base, steady.Policy{Timeout: steady.Timeout{Attempt: time.Second}})
+		r.BeforeAttempt = func(*http.Request, steady.Attempt) error {
+			time.Sleep(3 * time.Second)
+			return nil
+		}
+		total := steady.WithPolicy(t.Context(), steady.Policy{Timeout: steady.Timeout{Total: time.Second}})
+		for _, ctx := range []context.Context{within(t, time.Second), total} {
+			err := steadyError(t, r.getWith(ctx).err)
+			assert.True(t, err.Timeout())
+			assert.False(t, err.MaybeSent)
+		}
+		assert.Zero(t, base.sent())
+		assert.Zero(t, r.host().Failures)
+		assert.Equal(t, 200, r.get().status, "Timeout.Attempt starts after the hook")
+	})
+}
+
+func TestHookErrorForAHedgeOwnsUpToTheFirstCopy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, hedgeBase(func(int) time.Duration { return time.Minute }), hedgePolicy(1))
+		r.BeforeAttempt = func(_ *http.Request, a steady.Attempt) error {
+			return []error{nil, io.ErrClosedPipe}[a.Number-1]
+		}
+		assert.True(t, steadyError(t, r.get().err).MaybeSent)
+		assert.EqualValues(t, 1, r.host().Attempts)
+	})
+}
+
 func TestHooksCredentialStaysOutOfErrors(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, baseFunc(func(req *http.Request) (*http.Response, error) {

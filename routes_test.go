@@ -233,7 +233,7 @@ func TestRouteAndCallHaveTheirOwnBreakers(t *testing.T) {
 		for _, s := range tr.Stats() {
 			got = append(got, fmt.Sprint(s.Route, " ", s.Breaker, " ", s.Calls))
 		}
-		assert.Equal(t, []string{" closed 3", "/frail open 2", "/plain closed 1"}, got)
+		assert.Equal(t, []string{" open 3", "/frail open 2", "/plain closed 1"}, got, "a call's own breaker shows in its host's entry")
 
 		for range 2 {
 			require.NoError(t, limitGet(t.Context(), tr, "/plain"))

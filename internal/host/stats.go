@@ -47,6 +47,11 @@ func (h *Host) appendStats(all []Stats, now time.Time) []Stats {
 		s := Stats{Counts: *counts, Host: h, Route: route, Breaker: h.circuits.own.State(), Budget: max(0, h.budget.balance(now))}
 		if route == "" {
 			s.Pace, s.Addresses = h.pace(now), h.Conns.Addresses(now)
+			for scope, b := range h.circuits.others { // those that calls brought have no entry of their own
+				if scope.Route == "" && s.Breaker == breaker.Closed {
+					s.Breaker = b.State()
+				}
+			}
 		} else if b := h.circuits.others[BreakerScope{Route: route}]; b != nil {
 			s.Breaker = b.State()
 		}
