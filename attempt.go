@@ -3,7 +3,6 @@ package steady
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"sync/atomic"
@@ -88,48 +87,6 @@ func (c *call) needsCopy() bool {
 	t := &c.policy.Timeout
 	return c.key.value != "" || c.body.Streams() || c.permit.Slot != nil || c.admission.Host != c.home ||
 		t.Attempt > 0 || t.Idle > 0 || !c.caller().Total.IsZero() || c.t.BeforeAttempt != nil
-}
-
-// A call resends at most maxResends requests for free: the first quickResends at once,
-// and the others after waits that double, up to a second.
-const quickResends, maxResends = 6, 16
-
-// resends reports whether a request that failed should go again under the same permit,
-// and readies that. It does if it declined its connection, or the connection turned it
-// away unprocessed. That is routine, so it is no attempt, and says nothing of the host.
-func (c *call) resends(o *outcome) bool {
-	a := o.attempt
-	if a == nil || errors.As(o.err, new(httpx.TimeoutError)) {
-		return false
-	}
-	fate := a.fate(o.err)
-	if !fate.Routine || c.resent >= maxResends && !fate.Declined || !c.body.Replayable() || c.body.Fault(a.upload) != nil {
-		return false
-	}
-	if a.trace != nil && a.trace.SparesGetBody() {
-		c.admission.Host.Conns.HidesGetBody.Store(true)
-	}
-	if n := c.resent - quickResends; n >= 0 && !fate.Declined {
-		until := time.Now().Add(min(10*time.Millisecond<<n, time.Second))
-		if !c.caller().InTime(until) {
-			return false
-		}
-		c.caller().Sleep(until, nil)
-	}
-	if c.caller().Err() != nil || c.body.Rewind() != nil {
-		return false
-	}
-	c.sent, c.resent, c.unsent, c.lastUse = c.sent-1, c.resent+1, a, cmp.Or(a.use, c.lastUse)
-	return true
-}
-
-// fate is what is known of a's way through net/http, which ended in err.
-func (a *attempt) fate(err error) httpx.Fate {
-	if a.trace != nil {
-		return a.trace.Fate(err)
-	}
-	routine := err != nil && a.req.GetBody == nil && httpx.HasBody(&a.req) && httpx.Unprocessed(err)
-	return httpx.Fate{Routine: routine, Unsent: routine, Replayed: a.usage.Resent() || a.replays.Load() > 0}
 }
 
 // newAttempt builds the request for the call's permit. The copy is shallow, because
@@ -271,12 +228,16 @@ func (a *attempt) send(base http.RoundTripper) (*http.Response, error) {
 		return a.exchange.Send(base, &a.req)
 	}
 	untraced := a.req.Context()
-	retire := func(id httpx.ConnID) bool { return httpx.Retire(base, a.req.WithContext(untraced), id) }
-	defer a.use.Finish(retire)
-	a.use.Prepare(untraced, retire)
+	retire := func(ctx context.Context) func(httpx.ConnID) bool {
+		return func(id httpx.ConnID) bool { return httpx.Retire(base, a.req.WithContext(ctx), id) }
+	}
+	defer a.use.Finish(retire(context.WithoutCancel(untraced))) // declining cancels it
 	a.trace.Start(&a.req)
 	defer a.trace.Stop()
-	return a.exchange.Send(base, &a.req)
+	return a.exchange.Send(httpx.BaseFunc(func(req *http.Request) (*http.Response, error) {
+		a.use.Prepare(untraced, retire(untraced)) // here, so that the attempt's timeout covers it
+		return base.RoundTrip(req)
+	}), &a.req)
 }
 
 // settle takes a request's result: the call keeps its response, classifies it,
@@ -306,7 +267,7 @@ func (c *call) record(o *outcome, permit *host.Permit) {
 	// A breaker whose Failures were set counts every one, and a probe speaks for the host.
 	c.local = verdict.Local && c.policy.Breaker.Failures == 0 && !permit.Probe()
 	if c.local {
-		result.Outcome, result.Refusal = breaker.Unknown, host.NotRefused
+		result.Outcome = breaker.Unknown // the pacer still hears of a 503, which may be a rate limit
 	}
 	if o.resp == nil {
 		permit.Slot.Release()

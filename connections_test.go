@@ -73,6 +73,18 @@ func TestCallsOfOneAttemptLeaveAConnectionToo(t *testing.T) {
 	})
 }
 
+func TestStalledDownloadResumesOnAnotherConnection(t *testing.T) {
+	onEachProtocol(t, func(t *testing.T, o steadytest.Options) {
+		file := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Etag", `"1"`)
+			http.ServeContent(w, r, "", time.Time{}, strings.NewReader("the whole file"))
+		})
+		srv := o.NewServer(t, steadytest.StallBody(3, time.Hour, file), file)
+		assert.Equal(t, "the whole file", newRig(t, srv.Transport(), steady.Policy{Timeout: steady.Timeout{Idle: time.Second}}).get().body)
+		assert.Equal(t, []int{1, 2}, connsUsed(srv))
+	})
+}
+
 // A link delays what the server sends, and can lose what the client sends.
 type link struct {
 	net.Conn
@@ -114,7 +126,7 @@ func TestSecondAttemptLeavesASilentHTTP2Connection(t *testing.T) {
 }
 
 // burstServer speaks HTTP/2, and is so far away that a client sends before it has heard the settings.
-func burstServer(t *testing.T, streams int, h http.HandlerFunc) (*http.Server, *http.Transport) {
+func burstServer(t *testing.T, streams int, h http.HandlerFunc) *http.Transport {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	protocols := new(http.Protocols)
@@ -122,7 +134,7 @@ func burstServer(t *testing.T, streams int, h http.HandlerFunc) (*http.Server, *
 	srv := &http.Server{Handler: h, Protocols: protocols, HTTP2: &http.HTTP2Config{MaxConcurrentStreams: streams}}
 	go func() { _ = srv.Serve(listener) }()
 	t.Cleanup(func() { srv.Close() })
-	return srv, &http.Transport{Protocols: protocols, DialContext: func(context.Context, string, string) (net.Conn, error) {
+	return &http.Transport{Protocols: protocols, DialContext: func(context.Context, string, string) (net.Conn, error) {
 		conn, err := net.Dial("tcp", listener.Addr().String())
 		return &link{Conn: conn, delay: 50 * time.Millisecond}, err
 	}}
@@ -136,7 +148,7 @@ func TestColdBurstPastTheStreamLimit(t *testing.T) {
 				t.Parallel()
 				var ran atomic.Int32
 				all := make(chan struct{})
-				_, base := burstServer(t, 32, func(_ http.ResponseWriter, req *http.Request) {
+				base := burstServer(t, 32, func(_ http.ResponseWriter, req *http.Request) {
 					if ran.Add(1) == calls {
 						close(all)
 					}

@@ -9,6 +9,7 @@ import (
 	"github.com/steady/steady/internal/download"
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/pool/conns"
 	"github.com/steady/steady/internal/secret"
 )
 
@@ -58,6 +59,9 @@ func (r *resumer) Fetch(req *http.Request, try int, broke error) (resp *http.Res
 	c.admission.Target, c.admission.Caller.Request = r.to, req
 
 	now, wait := time.Now(), r.hint
+	if errors.Is(broke, httpx.ErrIdleTimeout) && try == 1 { // on HTTP/2 the rest would be asked of the same silent connection
+		r.to.Host.Conns.Failed(now, nil, conns.Failure{SentAt: now, Timeout: true})
+	}
 	if try == 1 {
 		r.backoff = backoff{}
 	} else {

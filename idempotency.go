@@ -1,11 +1,14 @@
 package steady
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/hex"
+	"errors"
 	"maps"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/steady/steady/internal/httpx"
 )
@@ -110,6 +113,48 @@ func (c *call) onceOnly() bool { return c.policy.Retry.Attempts == 1 || !c.repea
 // A 408 does not: timeout middleware sends it while the handler runs on.
 func notRun(status int) bool {
 	return status == http.StatusTooEarly || status == http.StatusTooManyRequests
+}
+
+// A call resends at most maxResends requests for free: the first quickResends at once,
+// and the others after waits that double, up to a second.
+const quickResends, maxResends = 6, 16
+
+// resends reports whether a request that failed should go again under the same permit,
+// and readies that. It does if it declined its connection, or the connection turned it
+// away unprocessed. That is routine, so it is no attempt, and says nothing of the host.
+func (c *call) resends(o *outcome) bool {
+	a := o.attempt
+	if a == nil || errors.As(o.err, new(httpx.TimeoutError)) {
+		return false
+	}
+	fate := a.fate(o.err)
+	if !fate.Routine || c.resent >= maxResends && !fate.Declined || !c.body.Replayable() || c.body.Fault(a.upload) != nil {
+		return false
+	}
+	if a.trace != nil && a.trace.SparesGetBody() {
+		c.admission.Host.Conns.HidesGetBody.Store(true)
+	}
+	if n := c.resent - quickResends; n >= 0 && !fate.Declined {
+		until := time.Now().Add(min(10*time.Millisecond<<n, time.Second))
+		if !c.caller().InTime(until) {
+			return false
+		}
+		c.caller().Sleep(until, nil)
+	}
+	if c.caller().Err() != nil || c.body.Rewind() != nil {
+		return false
+	}
+	c.sent, c.resent, c.unsent, c.lastUse = c.sent-1, c.resent+1, a, cmp.Or(a.use, c.lastUse)
+	return true
+}
+
+// fate is what is known of a's way through net/http, which ended in err.
+func (a *attempt) fate(err error) httpx.Fate {
+	if a.trace != nil {
+		return a.trace.Fate(err)
+	}
+	routine := err != nil && a.req.GetBody == nil && httpx.HasBody(&a.req) && httpx.Unprocessed(err)
+	return httpx.Fate{Routine: routine, Unsent: routine, Replayed: a.usage.Resent() || a.replays.Load() > 0}
 }
 
 func newUUID(*http.Request) string {

@@ -84,7 +84,7 @@ const retireWait = 500 * time.Millisecond
 // it encodes the headers. So Retire passes it one that HTTP/2 cannot encode, and
 // nothing is sent.
 func Retire(base http.RoundTripper, req *http.Request, id ConnID) bool {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(req.Context()), retireWait)
+	ctx, cancel := context.WithTimeout(req.Context(), retireWait)
 	defer cancel()
 	var hit atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {

@@ -9,6 +9,12 @@ import (
 	"time"
 )
 
+// A BaseFunc is a function that is an [http.RoundTripper].
+type BaseFunc func(*http.Request) (*http.Response, error)
+
+// RoundTrip calls f.
+func (f BaseFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
 // RoundTrip returns a whole response or an error, whatever base does.
 func RoundTrip(base http.RoundTripper, req *http.Request) (*http.Response, error) {
 	resp, err := base.RoundTrip(req)

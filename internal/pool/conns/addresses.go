@@ -231,8 +231,8 @@ func (as *Addresses) keepOne(now time.Time, except *address) {
 	next.until, next.trial = time.Time{}, false
 }
 
-// any reports whether an address passes the test.
-func (as *Addresses) any(test func(*address) bool) bool {
+// has reports whether an address passes the test.
+func (as *Addresses) has(test func(*address) bool) bool {
 	if as == nil {
 		return false
 	}
@@ -242,17 +242,17 @@ func (as *Addresses) any(test func(*address) bool) bool {
 }
 
 func (as *Addresses) isSetAside(now time.Time, hostPort string) bool {
-	return as.any(func(a *address) bool { return a.hostPort == hostPort && a.setAside(now) })
+	return as.has(func(a *address) bool { return a.hostPort == hostPort && a.setAside(now) })
 }
 
 // hasOther reports whether there is an address, besides this one, with nothing against it.
 func (as *Addresses) hasOther(now time.Time, hostPort string) bool {
-	return as.any(func(a *address) bool { return a.hostPort != hostPort && !a.suspect(now) })
+	return as.has(func(a *address) bool { return a.hostPort != hostPort && !a.suspect(now) })
 }
 
 // takeTrial reports, once, that an address's time out is over.
 func (as *Addresses) takeTrial(now time.Time) bool {
-	return as.any(func(a *address) bool {
+	return as.has(func(a *address) bool {
 		due := a.trial && !a.setAside(now)
 		if due {
 			a.trial, a.lastDial = false, 0
@@ -264,7 +264,7 @@ func (as *Addresses) takeTrial(now time.Time) bool {
 // unsettled reports whether connections may need to move: DNS has changed, or an
 // address is set aside or has just come back.
 func (as *Addresses) unsettled(now time.Time) bool {
-	return as.any(func(a *address) bool {
+	return as.has(func(a *address) bool {
 		return now.Sub(as.changedAt) < changeSpan || a.trial && now.Sub(a.until) < watchSpan
 	})
 }

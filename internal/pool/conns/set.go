@@ -204,6 +204,7 @@ func (s *Set) alert(now time.Time) {
 }
 
 func (s *Set) strike(now time.Time, u *Use, strikes int) (setAside time.Duration) {
+	u.struck = true
 	if u.conn != nil {
 		u.conn.strikes = min(u.conn.strikes+strikes, maxStrikes)
 	}

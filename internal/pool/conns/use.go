@@ -22,7 +22,7 @@ const (
 // A Wish is what an attempt asks of its connection.
 type Wish struct {
 	Purpose    Purpose
-	After      *Use // the call's last traced request to this origin, whose address is avoided; may be nil
+	After      *Use // the call's last traced request to this origin, whose address is avoided if it failed; may be nil
 	Repeatable bool // it will be retried if it fails, so it may try out an address that was set aside
 }
 
@@ -40,6 +40,7 @@ type Use struct {
 	address string
 	sentAt  time.Time
 	round   uint64        // the Set's, when it was sent
+	struck  bool          // it failed, or was slow
 	slow    bool          // it was hedged
 	retires chan struct{} // that it must close, once it has tried to retire declined
 	awaits  chan struct{} // that another request will close
@@ -56,11 +57,14 @@ func (s *Set) Begin(ctx context.Context, now time.Time, w Wish) (context.Context
 	defer s.mu.Unlock()
 	u := &Use{set: s, purpose: w.Purpose, repeatable: w.Repeatable, sentAt: now, round: s.round}
 	if last := w.After; last != nil && last.set == s {
-		u.avoid, u.declined = cmp.Or(last.address, last.avoid), last.declined
+		u.avoid, u.declined = last.avoid, last.declined
 		if w.Purpose == Hedge && last.declined == nil && !last.slow && s.traceable {
 			last.slow = true
 			s.alert(now)
 			s.strike(now, last, 1)
+		}
+		if last.struck { // a rate limit is not to be dodged
+			u.avoid = cmp.Or(last.address, last.avoid)
 		}
 	}
 	u.mayDecline = s.troubled(now)
