@@ -1,0 +1,162 @@
+package conns
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/steady/steady/internal/httpx"
+)
+
+// A bench drives a Set by hand. Its clock moves a millisecond at each step.
+type bench struct {
+	Set
+	now time.Time
+}
+
+func newBench() *bench {
+	b := &bench{now: time.Now()}
+	b.Init(httpx.Origin{Scheme: "https", Name: "api.test", Port: "443"}, b.now)
+	return b
+}
+
+func (b *bench) tick() time.Time {
+	b.now = b.now.Add(time.Millisecond)
+	return b.now
+}
+
+func reused(name string) httpx.Conn {
+	return httpx.Conn{ID: httpx.ConnID{Local: name, Remote: "192.0.2.1:443"}, Reused: true}
+}
+
+// offer begins a request, and returns it if it takes c.
+func (b *bench) offer(c httpx.Conn, w Wish) *Use {
+	if _, u := b.Begin(context.Background(), b.tick(), w); u.choose(b.now, c, false) {
+		return u
+	}
+	return nil
+}
+
+func (b *bench) fail(u *Use) Verdict {
+	return b.Failed(b.tick(), u, Failure{SentAt: u.sentAt, Answered: true})
+}
+
+func TestHostIsWatchedUntilItAnswersAndAfterTrouble(t *testing.T) {
+	b := newBench()
+	assert.True(t, b.Watching(b.tick()))
+	b.Succeeded(b.tick(), b.offer(reused("a"), Wish{}))
+	assert.False(t, b.Watching(b.tick()))
+
+	b.Failed(b.tick(), nil, Failure{SentAt: b.now})
+	b.Succeeded(b.tick(), nil)
+	assert.True(t, b.Watching(b.tick()))
+	b.now = b.now.Add(time.Hour)
+	assert.True(t, b.Watching(b.tick()), "only a success ends it")
+	b.Succeeded(b.tick(), nil)
+	assert.False(t, b.Watching(b.tick()))
+}
+
+func TestBaseWithNoHooksIsLeftAlone(t *testing.T) {
+	b := newBench()
+	b.Succeeded(b.tick(), nil)
+	sentAt := b.tick()
+	for range 10 {
+		assert.Zero(t, b.Failed(b.tick(), nil, Failure{SentAt: sentAt}))
+	}
+	assert.False(t, b.Watching(b.tick()))
+}
+
+func TestOnlyFailuresInARowLeaveAConnection(t *testing.T) {
+	b := newBench()
+	for range 5 {
+		b.fail(b.offer(reused("a"), Wish{}))
+		b.Succeeded(b.tick(), b.offer(reused("a"), Wish{}))
+	}
+	b.fail(b.offer(reused("a"), Wish{}))
+	b.fail(b.offer(reused("a"), Wish{}))
+	assert.Nil(t, b.offer(reused("a"), Wish{}))
+	assert.NotNil(t, b.offer(reused("b"), Wish{}))
+}
+
+// leaveAll fails on one connection after another, and returns how many were left.
+func (b *bench) leaveAll(attempts int) (left int) {
+	for range attempts {
+		if u := b.offer(reused(fmt.Sprint(left)), Wish{}); u != nil {
+			b.fail(u)
+		} else {
+			left++
+		}
+	}
+	return left
+}
+
+func TestLeavingHasABudgetThatGrowsWithThePool(t *testing.T) {
+	b := newBench()
+	assert.InDelta(t, leavesPerStrike*maxStrikes, b.leaveAll(500), 1)
+
+	b = newBench()
+	for i := range 40 {
+		b.Succeeded(b.tick(), b.offer(reused(fmt.Sprint("good", i)), Wish{}))
+	}
+	assert.InDelta(t, 40+leavesPerStrike*maxStrikes, b.leaveAll(500), 5)
+}
+
+func TestFailuresInFlightTogetherCountOnceAtFirst(t *testing.T) {
+	b := newBench()
+	var counted []int
+	for round := range 4 {
+		var uses []*Use
+		for range 10 {
+			uses = append(uses, b.offer(reused(fmt.Sprint(round)), Wish{}))
+		}
+		counted = append(counted, 0)
+		for _, u := range uses {
+			if !b.fail(u).Local {
+				counted[round]++
+			}
+		}
+	}
+	assert.Equal(t, []int{1, 1, 10, 10}, counted)
+}
+
+func TestFailureIsLocalWhileAnOlderRequestIsAtWorkElsewhere(t *testing.T) {
+	b := newBench()
+	older := b.offer(reused("good"), Wish{})
+	assert.True(t, b.fail(b.offer(reused("a"), Wish{})).Local)
+	older.Ended(b.tick())
+	assert.False(t, b.fail(b.offer(reused("b"), Wish{})).Local)
+}
+
+func TestOneRequestRetiresAndOneRedials(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, shared := newBench(), reused("a")
+		shared.Multiplexed = true
+		b.fail(b.offer(shared, Wish{}))
+		b.fail(b.offer(shared, Wish{}))
+
+		retired, ready := make(chan httpx.ConnID, 5), make(chan *Use, 5)
+		for range 5 {
+			ctx, u := b.Begin(t.Context(), b.tick(), Wish{})
+			go func() {
+				u.Prepare(ctx, func(id httpx.ConnID) bool {
+					retired <- id
+					return true
+				})
+				ready <- u
+			}()
+		}
+		synctest.Wait()
+		require.Len(t, retired, 1)
+		assert.Equal(t, shared.ID, <-retired)
+		require.Len(t, ready, 1)
+
+		assert.True(t, (<-ready).Choose(httpx.Conn{ID: reused("b").ID, Multiplexed: true}, false))
+		synctest.Wait()
+		assert.Len(t, ready, 4)
+	})
+}
