@@ -197,7 +197,7 @@ func (c *Call) passHedge(p *Permit) Denial {
 	case !c.takeSpareLimits(p):
 		return Denial{Reason: OverLimit}
 	}
-	if c.learns() {
+	if c.learns() { // its route is not paced, so this takes no slot
 		c.takeLearned(p, c.now)
 	}
 	h.hedger.spent++

@@ -63,11 +63,7 @@ func (c *Call) pacer() (*pacer.Pacer, *queue) {
 }
 
 func (c *Call) load(q *queue) pacer.Load {
-	load := pacer.Load{Callers: c.Host.calls}
-	if q != nil {
-		load.Waiting = q.upTo(c.Settings.Priority)
-	}
-	return load
+	return pacer.Load{Callers: c.Host.calls, Waiting: q.upTo(c.Settings.Priority)}
 }
 
 // arriveLearned shows a new call to the laws that watch the demand.
@@ -174,10 +170,14 @@ func (c *Call) waitTurn(permit *Permit, limit time.Time) bool {
 
 // takeLearned counts the request against the pace and the quotas.
 func (c *Call) takeLearned(permit *Permit, since time.Time) {
-	if p, q := c.pacer(); p != nil {
-		permit.pace = p.Send(c.now, since, c.load(q), c.refusals > 0)
+	h := c.Host
+	if p, key := h.pacers.Find(c.key().Route); p != nil {
+		permit.pace = p.Send(c.now, since, c.load(h.queues[key]), c.refusals > 0)
+		if p.Paces() {
+			permit.Slot = &Slot{host: h, handoff: handoff{pacer: p, key: key, ticket: permit.pace}}
+		}
 	}
-	permit.quota = c.Host.quotas.Send(c.now, c.key())
+	permit.quota = h.quotas.Send(c.now, c.key())
 }
 
 // refundLearned undoes takeLearned for a request that was not sent.
@@ -218,7 +218,8 @@ func (c *Call) learn(permit *Permit, r *Result) {
 		p.Refuse(c.now, permit.pace, c.load(q), pacer.Refusal{Certain: r.Refusal == Refused, Before: c.refusals, Hint: r.Wait})
 		c.refusals++
 	case accepted && p != nil:
-		p.Accept(permit.pace, c.load(q), c.refusals > 0)
+		p.Accept(permit.pace, c.refusals > 0)
+		permit.Slot.accept()
 		p.Steer(permit.pace, left)
 	}
 	// A limit lets some first attempts through, or else it starves a call. A server

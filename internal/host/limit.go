@@ -183,10 +183,11 @@ func (c *Call) takeLimits(p *Permit, since time.Time) {
 	}
 }
 
-// A Slot is one request's place under the limits on concurrency.
+// A Slot is one request's place under the limits on concurrency, set or learned.
 type Slot struct {
 	host     *Host
 	limiters [MaxLimits]*limiter
+	handoff  handoff
 }
 
 // Release frees the place. It may be called again, from any goroutine, and on nil.
@@ -211,4 +212,6 @@ func (s *Slot) release() {
 			s.limiters[i] = nil
 		}
 	}
+	s.handoff.ended = true
+	s.handOff()
 }

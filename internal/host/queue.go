@@ -25,8 +25,11 @@ type waiter struct {
 
 func (q *queue) len() int { return q.upTo(Low) }
 
-// upTo counts the calls of priority p and higher.
+// upTo counts the calls of priority p and higher. q may be nil.
 func (q *queue) upTo(p Priority) (n int) {
+	if q == nil {
+		return 0
+	}
 	for _, level := range q[:p+1] {
 		n += len(level)
 	}

@@ -166,12 +166,16 @@ func (p *Pacer) needless(now time.Time) bool {
 }
 
 // Accept notes that t's request was accepted.
-func (p *Pacer) Accept(t Ticket, load Load, retry bool) {
+func (p *Pacer) Accept(t Ticket, retry bool) {
 	p.served = true
 	p.pace.accept()
 	p.culprits.accept(t.turn, retry || t.handoff && p.slots.trusted())
+}
+
+// Finish notes that the response to an accepted request has ended, while that many calls wait.
+func (p *Pacer) Finish(t Ticket, waiting int) {
 	if p.mode == pacing {
-		p.slots.release(t.handoff, load.Waiting)
+		p.slots.release(t.handoff, waiting)
 	}
 }
 
