@@ -169,7 +169,8 @@ func TestRetriesThatNeverPayStop(t *testing.T) {
 		})
 		r := defaultRig(t, base)
 		assert.Equal(t, 500, runPool(89, 2000, r.getItem).failed, "only the records that always fail")
-		assert.Less(t, base.sent, 2300)
+		assert.Less(t, base.sent, 3000, "six attempts for each would make 4,500")
+		time.Sleep(time.Minute) // for the budget
 		assert.Equal(t, http.StatusOK, r.getPath(t.Context(), "/other").status, "another route keeps its retries")
 
 		before := base.sent

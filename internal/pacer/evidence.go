@@ -90,23 +90,33 @@ type culprits struct {
 	turn   uint64 // counts refusals
 	passed bool   // a new call was accepted, with no refusal while it was under way
 	turns  int    // from that to a refused retry, since a retry was last accepted
+	stuck  int    // refused retries, since then
+	open   bool   // the last new call was accepted
 }
 
 func (c *culprits) suspected() bool { return c.turns > 0 }
 func (c *culprits) found() bool     { return c.turns >= culpritTurns }
 
+// spareNew reports whether new calls need not wait, for as long as they are accepted.
+func (c *culprits) spareNew() bool { return c.open && c.stuck >= culpritTurns }
+
 // accept takes a request that was sent at that turn. One that any retry could have been clears them all.
 func (c *culprits) accept(turn uint64, clears bool) {
 	if clears {
-		c.passed, c.turns = false, 0
+		*c = culprits{turn: c.turn}
 	} else if turn == c.turn {
-		c.passed = true
+		c.passed, c.open = true, true
 	}
 }
 
 func (c *culprits) refuse(retry bool) {
 	c.turn++
-	if retry && c.passed {
+	if !retry {
+		c.open = false
+		return
+	}
+	c.stuck++
+	if c.passed {
 		c.passed = false
 		c.turns++
 	}

@@ -102,7 +102,7 @@ func (p *Pacer) PrefersNew() bool { return p.Paces() && (p.pace.shut() || p.culp
 
 // Next is the earliest time for the next request. A retry follows a refusal. p may be nil.
 func (p *Pacer) Next(retry bool) time.Time {
-	if !p.Paces() || p.slots.free > 0 {
+	if !p.Paces() || p.slots.free > 0 || !retry && p.culprits.spareNew() {
 		return time.Time{}
 	}
 	if retry && !p.served { // other clients may have all of the limit: do not spend the attempts at once
