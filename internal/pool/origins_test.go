@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"net/http"
 	"net/http/httptest"
 	"sync/atomic"
 	"testing"
@@ -21,7 +22,7 @@ type walk struct {
 
 func newWalk(names ...string) *walk {
 	w, table, settings := new(walk), new(host.Table), &host.Settings{Stale: new(atomic.Bool)}
-	w.call.Caller.Request = httptest.NewRequest("GET", "/", nil)
+	w.call.Caller.Request = httptest.NewRequest(http.MethodGet, "/", nil)
 	var targets []host.Target
 	for _, name := range names {
 		targets = append(targets, host.Target{Host: table.Get(host.Key{Scheme: "http", Host: name}, w.call.Caller.Request), Settings: settings})

@@ -223,7 +223,8 @@ func TestChangeInDNSIsNoticedUnderLoadThatDialsNothing(t *testing.T) {
 				publish(tc.to...)
 				untilWatching := func(want bool) time.Duration {
 					start := time.Now()
-					for ; n.Watching(time.Now()) != want && time.Since(start) < time.Hour; time.Sleep(time.Second) {
+					for n.Watching(time.Now()) != want && time.Since(start) < time.Hour {
+						time.Sleep(time.Second) // the call's
 						n.Succeeded(time.Now(), nil)
 					}
 					return time.Since(start)

@@ -95,7 +95,6 @@ func (s *Set) Watching(now time.Time) bool {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.addresses.refresh(now)
 	return s.answeredAt.IsZero() || s.troubled(now)
 }
 
@@ -132,6 +131,7 @@ func (s *Set) Succeeded(now time.Time, u *Use) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.answeredAt, s.rounds = now, 0
+	s.addresses.refresh(now)
 	s.spent.Add(now, leaveSpan, -min(leaveEarning, s.spent.Value(now, leaveSpan)))
 	if u != nil && u.conn != nil {
 		u.conn.heardAt = now

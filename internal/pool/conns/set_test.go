@@ -35,8 +35,8 @@ func reused(name string) httpx.Conn {
 }
 
 // offer begins a request, and returns it if it takes c.
-func (b *bench) offer(c httpx.Conn, w Wish) *Use {
-	if _, u := b.Begin(context.Background(), b.tick(), w); u.choose(b.now, c, false) {
+func (b *bench) offer(c httpx.Conn) *Use {
+	if _, u := b.Begin(context.Background(), b.tick(), Wish{}); u.choose(b.now, c, false) {
 		return u
 	}
 	return nil
@@ -49,7 +49,7 @@ func (b *bench) fail(u *Use) Verdict {
 func TestHostIsWatchedUntilItAnswersAndAfterTrouble(t *testing.T) {
 	b := newBench()
 	assert.True(t, b.Watching(b.tick()))
-	b.Succeeded(b.tick(), b.offer(reused("a"), Wish{}))
+	b.Succeeded(b.tick(), b.offer(reused("a")))
 	assert.False(t, b.Watching(b.tick()))
 
 	b.Failed(b.tick(), nil, Failure{SentAt: b.now})
@@ -74,19 +74,19 @@ func TestBaseWithNoHooksIsLeftAlone(t *testing.T) {
 func TestOnlyFailuresInARowLeaveAConnection(t *testing.T) {
 	b := newBench()
 	for range 5 {
-		b.fail(b.offer(reused("a"), Wish{}))
-		b.Succeeded(b.tick(), b.offer(reused("a"), Wish{}))
+		b.fail(b.offer(reused("a")))
+		b.Succeeded(b.tick(), b.offer(reused("a")))
 	}
-	b.fail(b.offer(reused("a"), Wish{}))
-	b.fail(b.offer(reused("a"), Wish{}))
-	assert.Nil(t, b.offer(reused("a"), Wish{}))
-	assert.NotNil(t, b.offer(reused("b"), Wish{}))
+	b.fail(b.offer(reused("a")))
+	b.fail(b.offer(reused("a")))
+	assert.Nil(t, b.offer(reused("a")))
+	assert.NotNil(t, b.offer(reused("b")))
 }
 
 // leaveAll fails on one connection after another, and returns how many were left.
 func (b *bench) leaveAll(attempts int) (left int) {
 	for range attempts {
-		if u := b.offer(reused(fmt.Sprint(left)), Wish{}); u != nil {
+		if u := b.offer(reused(fmt.Sprint(left))); u != nil {
 			b.fail(u)
 		} else {
 			left++
@@ -101,7 +101,7 @@ func TestLeavingHasABudgetThatGrowsWithThePool(t *testing.T) {
 
 	b = newBench()
 	for i := range 40 {
-		b.Succeeded(b.tick(), b.offer(reused(fmt.Sprint("good", i)), Wish{}))
+		b.Succeeded(b.tick(), b.offer(reused(fmt.Sprint("good", i))))
 	}
 	assert.InDelta(t, 40+leavesPerStrike*maxStrikes, b.leaveAll(500), 5)
 }
@@ -112,7 +112,7 @@ func TestFailuresInFlightTogetherCountOnceAtFirst(t *testing.T) {
 	for round := range 4 {
 		var uses []*Use
 		for range 10 {
-			uses = append(uses, b.offer(reused(fmt.Sprint(round)), Wish{}))
+			uses = append(uses, b.offer(reused(fmt.Sprint(round))))
 		}
 		counted = append(counted, 0)
 		for _, u := range uses {
@@ -126,18 +126,18 @@ func TestFailuresInFlightTogetherCountOnceAtFirst(t *testing.T) {
 
 func TestFailureIsLocalWhileAnOlderRequestIsAtWorkElsewhere(t *testing.T) {
 	b := newBench()
-	older := b.offer(reused("good"), Wish{})
-	assert.True(t, b.fail(b.offer(reused("a"), Wish{})).Local)
+	older := b.offer(reused("good"))
+	assert.True(t, b.fail(b.offer(reused("a"))).Local)
 	older.Ended(b.tick())
-	assert.False(t, b.fail(b.offer(reused("b"), Wish{})).Local)
+	assert.False(t, b.fail(b.offer(reused("b"))).Local)
 }
 
 func TestOneRequestRetiresAndOneRedials(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, shared := newBench(), reused("a")
 		shared.Multiplexed = true
-		b.fail(b.offer(shared, Wish{}))
-		b.fail(b.offer(shared, Wish{}))
+		b.fail(b.offer(shared))
+		b.fail(b.offer(shared))
 
 		retired, ready := make(chan httpx.ConnID, 5), make(chan *Use, 5)
 		for range 5 {
