@@ -56,7 +56,7 @@ func (s *selection) apply(ctx context.Context, c *console, a action) error {
 
 	var n int
 	if len(s.IDs) > 0 {
-		n, err = s.applyByID(ctx, box, a)
+		n, err = s.applyByID(ctx, c, box, a)
 	} else {
 		n, err = s.applyToMatches(ctx, c, box, a, q)
 	}
@@ -67,7 +67,12 @@ func (s *selection) apply(ctx context.Context, c *console, a action) error {
 }
 
 // applyByID stops at the first entry that cannot be changed.
-func (s *selection) applyByID(ctx context.Context, box *client, a action) (int, error) {
+func (s *selection) applyByID(ctx context.Context, c *console, box *client, a action) (int, error) {
+	if len(s.IDs) > 1 {
+		if err := s.ask(ctx, c, a, len(s.IDs)); err != nil {
+			return 0, err
+		}
+	}
 	for i, id := range s.IDs {
 		if _, err := box.change(ctx, with(nil, "action", a.name, "id", id)); err != nil {
 			return i, fmt.Errorf("entry %s: %w", hideSecrets(id), err)
@@ -90,18 +95,27 @@ func (s *selection) applyToMatches(ctx context.Context, c *console, box *client,
 	}
 	c.note("%s.", summary)
 
+	if err := s.ask(ctx, c, a, match.Count); err != nil {
+		return 0, err
+	}
 	q = with(q, "action", a.name+"-all", "before", match.Before)
+	if a.final && !s.Yes {
+		q.Set("at_most", strconv.Itoa(match.Count))
+	}
+	return box.change(ctx, q)
+}
+
+// ask returns nil if n entries may be changed.
+func (s *selection) ask(ctx context.Context, c *console, a action, n int) error {
+	nothing := "nothing was " + strings.ToLower(a.done)
 	switch {
 	case s.Yes:
 	case c.interactive():
-		if !c.confirm(ctx, a.verb+" "+plural(match.Count, "entry", "entries")+"?") {
-			return 0, exitError{errors.New("nothing was " + strings.ToLower(a.done)), exitRefused}
-		}
-		if a.final {
-			q.Set("at_most", strconv.Itoa(match.Count))
+		if !c.confirm(ctx, a.verb+" "+plural(n, "entry", "entries")+"?") {
+			return exitError{errors.New(nothing), exitRefused}
 		}
 	case a.final:
-		return 0, exitError{fmt.Errorf("nothing was %s: there is no terminal to ask on, so pass --yes", strings.ToLower(a.done)), exitRefused}
+		return exitError{errors.New(nothing + ": there is no terminal to ask on, so pass --yes"), exitRefused}
 	}
-	return box.change(ctx, q)
+	return nil
 }

@@ -110,7 +110,11 @@ func (c *client) call(ctx context.Context, method string, q url.Values, into any
 	maps.Copy(req.Header, c.header)
 	resp, err := c.http.Do(req)
 	if err != nil {
-		return exitError{fmt.Errorf("no answer from the admin page: %w", errors.Unwrap(err)), exitUnavailable}
+		err = fmt.Errorf("no answer from the admin page: %w", errors.Unwrap(err)) // without the URL
+		if method == http.MethodPost {
+			err = fmt.Errorf("%w. The change may have been made, or part of it", err)
+		}
+		return exitError{err, exitUnavailable}
 	}
 	defer resp.Body.Close()
 

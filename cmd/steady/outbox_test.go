@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/steady/steady/admin"
 	"github.com/steady/steady/outbox"
 	"github.com/steady/steady/steadytest"
 )
@@ -80,7 +81,8 @@ func TestChanges(t *testing.T) {
 		assert.Equal(t, "Deleted 0 entries.\n", s.run(t, "delete", "--label=nobody").succeeds(t))
 		assert.Equal(t, "Deleted 2 entries.\n", s.run(t, "delete", "--host=b.example", "--label=acme", "--yes").succeeds(t))
 
-		r = s.run(t, "delete", "1", "99", "3")
+		s.run(t, "delete", "1", "3").fails(t, 5, "pass --yes")
+		r = s.run(t, "delete", "1", "99", "3", "--yes")
 		r.fails(t, 3, "entry 99: there is no such entry")
 		assert.Equal(t, "Deleted 1 entry.\n", r.stdout)
 		assert.Equal(t, "3", s.ids(t))
@@ -199,6 +201,15 @@ func TestAPasswordForPostgresIsNotRepeated(t *testing.T) {
 
 func TestAReadOnlyPageRefuses(t *testing.T) {
 	store{servePage(t, openFile(t, stockedFile(t, nil)[0], nil), false, nil)}.run(t, "delete", "1").fails(t, 5, "read-only")
+}
+
+func TestAChangeWhoseAnswerIsLostIsNotRepeated(t *testing.T) {
+	page, err := admin.New(admin.Config{Outbox: openFile(t, stockedFile(t, nil)[0], nil), AllowChanges: true})
+	require.NoError(t, err)
+	server := steadytest.NewServer(t, page, steadytest.Lose(page), page)
+	store{server.URL}.run(t, "delete", "1").fails(t, 4, "The change may have been made")
+	assert.Len(t, server.Requests(), 2)
+	assert.Equal(t, "2 3 4", store{server.URL}.ids(t))
 }
 
 func TestAURLThatIsNotTheAdminPage(t *testing.T) {
