@@ -19,9 +19,11 @@ each = @set -e; for m in $(MODULES); do echo "== $$m: $(notdir $(firstword $(1))
 .PHONY: test test-go-versions bench lint apidiff tidy
 
 test:
-	$(call each,go test -race -timeout 30m ./...)
+	$(call each,go test -race -timeout 30m -skip '^TestNoHarm$$' ./...)
 	@echo "== .: the largest transfers and exact allocations, which the race detector would distort"
 	go test -run '$(FULL_SIZE)' .
+	@echo "== ./bench: a small survey, which the race detector would make slow"
+	cd bench && go test -run '^TestNoHarm$$' .
 
 test-go-versions:
 	.ci/go-versions '$(OLDEST_GO)' '$(TESTED_GO)' $(MODULES)

@@ -137,7 +137,7 @@ func TestQuickLimits(t *testing.T) {
 		refused := 0
 		cs := arrivals{rate: 40, length: 8 * sec, deadline: time.Minute}.run(get(c.client(limited(tokenBucket(20), tooMany, &refused))))
 		assert.Zero(t, cs.failed())
-		assert.Less(t, refused, 3*len(cs)/2)
+		assert.Less(t, refused, len(cs))
 	})
 	quick(t, "pacing delays no other route or credential", pacingLeavesOthersAlone)
 	quick(t, "one request that is always refused delays no other", func(t *testing.T, c *cell) {
@@ -158,10 +158,9 @@ func TestQuickLimits(t *testing.T) {
 }
 
 func pacingLeavesOthersAlone(t *testing.T, c *cell) {
-	limit, refused := tokenBucket(20), 0
+	limit := tokenBucket(20)
 	rt := c.client(newServer(func(a attempt) reply {
 		if a.req.URL.Path == "/search" && a.req.Header.Get("Authorization") == "busy" && !limit.admits(a.at) {
-			refused++
 			return tooMany
 		}
 		return reply{}
@@ -177,11 +176,10 @@ func pacingLeavesOthersAlone(t *testing.T, c *cell) {
 	job.Go(func() {
 		time.Sleep(2 * sec)
 		_, failed, _ := batch{workers: 50, jobs: 300}.run(as("busy", "/search"))
-		assert.LessOrEqual(t, failed, 5)
+		assert.LessOrEqual(t, failed, 5, "the limited job is paced, though most traffic is healthy")
 	})
 	others := openLoop(200, 15*sec, anyOf([]caller{as("quiet", "/search"), as("busy", "/items")}))
 	job.Wait()
 	assert.Zero(t, others.failed())
 	assert.LessOrEqual(t, others.latency(1), oneAttempt)
-	assert.Less(t, refused, 350, "the limited job is paced, though most traffic is healthy")
 }

@@ -29,9 +29,6 @@ var (
 	moreRetries = policy("`Retry.Attempts: 10`", steady.Policy{Retry: steady.Retry{Attempts: 10}})
 	timeLimit   = policy("`Timeout.Attempt: 1s`", steady.Policy{Timeout: steady.Timeout{Attempt: sec}})
 	hairTrigger = policy("`Breaker.Failures: 1`, `Cooldown: 5s`", steady.Policy{Breaker: steady.Breaker{Failures: 1, Cooldown: 5 * sec}})
-	noWaiting   = policy("`Limit.Rate: Off`, `Retry.Attempts: 1`", steady.Policy{
-		Limit: steady.Limit{Rate: steady.Off}, Retry: steady.Retry{Attempts: 1},
-	})
 	noRestraint = policy("`Retry.Budget: Off`, `Breaker.Failures: Off`", steady.Policy{
 		Retry: steady.Retry{Budget: steady.Off}, Breaker: steady.Breaker{Failures: steady.Off},
 	})
@@ -39,7 +36,6 @@ var (
 		Breaker: steady.Breaker{Hold: time.Minute}, Retry: steady.Retry{Budget: steady.Off},
 	})
 	byTenant = remedy{"`Partition` by tenant", steady.Config{Partition: tenant}}
-	byPath   = remedy{"`Partition` by path", steady.Config{Partition: func(r *http.Request) string { return r.URL.Path }}}
 )
 
 // remedies has the text of the remedy that each weak spot was run with.

@@ -165,6 +165,33 @@ func TestSurvey(t *testing.T) {
 
 func surveySize() int { return len(seeds) * len(families) * worldsPerFamily }
 
+// TestNoHarm is a small survey for make test. Jitter tips a close world either
+// way, so a few may be beaten.
+func TestNoHarm(t *testing.T) {
+	if *measuring {
+		t.Skip("part of TestSurvey")
+	}
+	trials := survey(t, 4)
+	var beaten []string
+	for _, tr := range trials {
+		assert.False(t, tr.harms(ours.Name), "harmed: %v", tr)
+		if tr.defeat(ours.Name) != "" {
+			beaten = append(beaten, tr.String())
+		}
+	}
+	assert.LessOrEqual(t, len(beaten), 8, "beaten in:\n%s", strings.Join(beaten, ""))
+
+	for _, f := range families {
+		if !slices.ContainsFunc(trials, func(tr trial) bool { return tr.family == f.name && !tr.ailing }) {
+			continue
+		}
+		own := summarise(trials, f.name, ours.Name)
+		for _, peer := range surveyed {
+			assert.Greater(t, own.okPct, summarise(trials, f.name, peer.Name).okPct-3, "success in %s, against %s", f.name, peer.Name)
+		}
+	}
+}
+
 func TestDefeatAndHarm(t *testing.T) {
 	own := score{calls: 10_000, okPct: 90, requests: 2, seconds: 2}
 	for name, k := range map[string]struct {

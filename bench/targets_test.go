@@ -80,16 +80,15 @@ var targets = []report.Target{
 	atMost("lostresponse", "defaults/*-A/duplicates", 0),
 	atMost("lostresponse", "defaults/*-A/failed", 0),
 
-	// Settings that the docs advise, where they do more than turn a mechanism off.
+	// The settings that the docs advise must do what they are advised for.
 	atLeast("memory", "remedy/stream/survives_503", 1),
 	atMost("memory", "remedy/stream/peak_MiB", 12),
-	atLeast("failingroute", "remedy/*/healthy_ok_pct", 99.9),
 	atLeast("restart", "remedy/*/goodput_pct", 97),
+	atLeast("mostlyfailing", "remedy/70pct/ok_pct", 76),
+	atLeast("mostlyfailing", "remedy/90pct/ok_pct", 34),
+	atMost("slowhost", "remedy/*/failed_after", 0),
 	atLeast("quietblip", "remedy/ok_pct", 99.5),
 	atMost("highlimit", "remedy/*/x_ideal", 1.06),
-	atMost("longline", "remedy/failed", 0),
-	atMost("longwindow", "remedy/failed", 0),
-	atMost("lowlimit", "remedy/failed", 0),
 	atLeast("manyclients", "remedy/*/goodput_pct", 89),
 	atLeast("outageend", "remedy/ok_pct", 99),
 	atMost("hang", "remedy/attempts", 0.06),

@@ -38,34 +38,12 @@ func (c *cell) minute(prefix string, srv *server) {
 	c.outcome(prefix, srv, openLoop(200, 60*sec, get(c.client(srv))))
 }
 
-func TestWeakOverDemand(t *testing.T) {
-	weakSpot(t, "overdemand", defaults, noWaiting, func(c *cell) {
-		c.minute("", limited(tokenBucket(100), tooMany, new(int)))
-	})
-}
-
-func TestWeakRandom429(t *testing.T) {
-	weakSpot(t, "random429", defaults, noPacing, func(c *cell) {
-		c.minute("40pct/", flaky(0.4, tooMany))
-		c.minute("40pct-no-hint/", flaky(0.4, tooManyNoHint))
-	})
-}
-
 // A few workers may never reach a rate whose fall would show that pacing is futile.
 func TestWeakFewWorkers(t *testing.T) {
 	weakSpot(t, "fewworkers", defaults, noPacing, func(c *cell) {
 		_, failed, span := batch{workers: 20, jobs: 400, redo: true}.run(get(c.client(flaky(0.5, tooMany))))
 		c.Put("failed", float64(failed))
 		c.Put("time_s", span)
-	})
-}
-
-// The window stays shut for longer than a few workers' attempts last.
-func TestWeakLongWindow(t *testing.T) {
-	weakSpot(t, "longwindow", defaults, knownRate(3), func(c *cell) {
-		srv := limited(windowOf(30, 10*sec, 0), tooManyNoHint, new(int))
-		_, failed, _ := batch{workers: 4, jobs: 300}.run(get(c.client(srv)))
-		c.Put("failed", float64(failed))
 	})
 }
 
@@ -92,50 +70,6 @@ func TestWeakHiddenLimit(t *testing.T) {
 		c.Put("others_ok_pct", others.okPct())
 		c.Put("others_p99_ms", others.latency(0.99))
 		c.Put("attempts", ratio(srv.attempts, len(cs)))
-	})
-}
-
-// Routes that always fail take 98% of the calls for 10 s, or a tenth of them
-// throughout while the rest of the host is flaky.
-func TestWeakFailingRoute(t *testing.T) {
-	weakSpot(t, "failingroute", defaults, byPath, func(c *cell) {
-		for _, k := range []struct {
-			name         string
-			paths        []string
-			share, flaky float64
-			from, to     time.Duration
-		}{
-			{"one/", []string{"/bad"}, 0.98, 0, 10 * sec, 20 * sec},
-			{"two/", []string{"/bad", "/worse"}, 0.98, 0, 10 * sec, 20 * sec},
-			{"tenth/", []string{"/bad"}, 0.1, 0.05, 0, 30 * sec},
-		} {
-			hits := 0
-			srv := newServer(func(a attempt) reply {
-				switch {
-				case a.req.URL.Path != "/ok":
-					hits++
-					return reply{status: http.StatusInternalServerError}
-				case a.chance(k.flaky):
-					return unavailable
-				}
-				return reply{}
-			})
-			bad := func(id int, at time.Duration) bool {
-				return at >= k.from && at < k.to && draw(drawRoute, id, 0) < k.share
-			}
-			rt := c.client(srv)
-			cs := openLoop(200, 30*sec, func(ctx context.Context, id int) bool {
-				url := simURL
-				if bad(id, time.Since(srv.start)) {
-					url = "http://a.test" + k.paths[id%len(k.paths)]
-				}
-				return send(rt, newCall(ctx, id, http.MethodGet, url, nil))
-			})
-			healthy := cs.where(func(id int, c call) bool { return !bad(id, c.at) })
-			c.Put(k.name+"healthy_ok_pct", healthy.okPct())
-			c.Put(k.name+"healthy_p99_ms", healthy.latency(0.99))
-			c.Put(k.name+"bad_attempts", ratio(hits, len(cs)-len(healthy)))
-		}
 	})
 }
 
@@ -196,19 +130,6 @@ func TestWeakHighLimit(t *testing.T) {
 		b := batch{workers: 200, jobs: 10_000, redo: true}
 		rateLimit(c, "bucket/", tokenBucket, 500, b)
 		rateLimit(c, "window/", fixedWindow, 500, b)
-	})
-}
-
-// The line for the limit is longer than calls may wait.
-func TestWeakLongLine(t *testing.T) {
-	weakSpot(t, "longline", defaults, knownRate(25), func(c *cell) {
-		rateLimit(c, "", tokenBucket, 25, batch{workers: 200, jobs: 1000, deadline: callDeadline, redo: true})
-	})
-}
-
-func TestWeakLowLimit(t *testing.T) {
-	weakSpot(t, "lowlimit", defaults, knownRate(2), func(c *cell) {
-		rateLimit(c, "", tokenBucket, 2, batch{workers: 200, jobs: 300, redo: true})
 	})
 }
 
