@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -17,8 +16,9 @@ import (
 // A world is one loopback server that plays every host.
 type world struct {
 	*httptest.Server
-	mended atomic.Bool // the customers have fixed their webhook endpoints
-	seen   sync.Map    // webhooks' idempotency keys
+	mended   atomic.Bool // the customers have fixed their webhook endpoints
+	seen     sync.Map    // webhooks' idempotency keys
+	searches atomic.Int64
 
 	mu     sync.Mutex
 	second int64
@@ -32,7 +32,7 @@ func newWorld() *world {
 	})
 	mux.HandleFunc("search.example/", func(rw http.ResponseWriter, _ *http.Request) {
 		time.Sleep(40 * time.Millisecond)
-		if rand.N(5) == 0 {
+		if w.searches.Add(1)%5 == 0 {
 			rw.WriteHeader(http.StatusBadGateway)
 		}
 	})
