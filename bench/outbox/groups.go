@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -33,9 +35,14 @@ func engines(dir string, pool *pgxpool.Pool) (file, postgres engine) {
 	return file, postgres
 }
 
+// chosen returns those of the engines that -store asks for.
+func chosen(all ...engine) []engine {
+	return slices.DeleteFunc(all, func(e engine) bool { return *store != "" && !strings.EqualFold(e.name, *store) })
+}
+
 func measureGroups(dir string, pool *pgxpool.Pool, url string) {
 	file, postgres := engines(dir, pool)
-	for _, e := range []engine{file, postgres} {
+	for _, e := range chosen(file, postgres) {
 		var (
 			made     int
 			enqueues [2][]float64 // of each round: with groups, and without

@@ -28,6 +28,7 @@ var (
 	count   = flag.Int("n", 2000, "requests in a round")
 	backlog = flag.Int("backlog", 1_000_000, "the larger backlog; the smaller is a tenth of it")
 	only    = flag.String("only", "enqueue,backlog,river,groups,search,upgrade", "what to measure")
+	store   = flag.String("store", "", "file or pgoutbox: for groups, search and upgrade, measure only that engine")
 
 	body   = bytes.Repeat([]byte("0123456789abcdef"), 16)
 	missed bool
@@ -35,6 +36,9 @@ var (
 
 func main() {
 	flag.Parse()
+	if !slices.Contains([]string{"", "file", "pgoutbox"}, *store) {
+		log.Fatalf("-store: no engine is called %q", *store)
+	}
 	dir := must(os.MkdirTemp(*parent, "bench-files-"))
 	measure(dir)
 	if missed {

@@ -22,7 +22,7 @@ const (
 
 func fillMixture(box *outbox.Outbox, n int) {
 	var made atomic.Int64
-	repeat(n, 512, func() {
+	repeat(n, 4000, func() { // many to a commit, since each commit touches a page for every host and label
 		i := made.Add(1)
 		opts := outbox.Options{Label: fmt.Sprint("tenant-", i%labels), NotBefore: time.Now().AddDate(1, 0, 0)}
 		if i%7 == 0 {
@@ -33,17 +33,26 @@ func fillMixture(box *outbox.Outbox, n int) {
 	check(box.Drain(context.Background())) // sends nothing, and fails those that have expired
 }
 
+// fillByCopying stores the mixture once, and repeats it in SQL.
+func fillByCopying(pool *pgxpool.Pool, box *outbox.Outbox, schema string, n int) {
+	const same = `status, host, label, method, url, reason, next_attempt_at, failed_at, expires_at, idempotency_key, unique_key, seal, request`
+	fillMixture(box, pattern)
+	must(pool.Exec(context.Background(), fmt.Sprintf(`INSERT INTO %[1]s.outbox_entries (created_at, %[2]s) SELECT clock_timestamp(), %[2]s
+		FROM generate_series(1, %[3]d), %[1]s.outbox_entries LIMIT %[4]d`, schema, same, n/pattern, n-pattern)))
+	must(pool.Exec(context.Background(), `VACUUM ANALYZE `+schema+`.outbox_entries`))
+}
+
 func measureSearch(dir string, pool *pgxpool.Pool) {
-	ctx := context.Background()
 	file, postgres := engines(dir, pool)
-	compareSearches(file, func(box *outbox.Outbox, _ string, n int) { fillMixture(box, n) })
-	compareSearches(postgres, func(box *outbox.Outbox, schema string, n int) {
-		fillMixture(box, pattern)
-		const same = `status, host, label, method, url, reason, next_attempt_at, failed_at, expires_at, idempotency_key, unique_key, seal, request`
-		must(pool.Exec(ctx, fmt.Sprintf(`INSERT INTO %[1]s.outbox_entries (created_at, %[2]s) SELECT clock_timestamp(), %[2]s
-			FROM generate_series(1, %[3]d), %[1]s.outbox_entries LIMIT %[4]d`, schema, same, n/pattern, n-pattern)))
-		must(pool.Exec(ctx, `VACUUM ANALYZE `+schema+`.outbox_entries`))
-	})
+	for _, e := range chosen(file, postgres) {
+		compareSearches(e, func(box *outbox.Outbox, name string, n int) {
+			if e.name == file.name {
+				fillMixture(box, n)
+			} else {
+				fillByCopying(pool, box, name, n)
+			}
+		})
+	}
 }
 
 func compareSearches(e engine, fill func(box *outbox.Outbox, name string, n int)) {

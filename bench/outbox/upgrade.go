@@ -24,9 +24,12 @@ const fixtureEntries = 4
 
 func measureUpgrade(dir string, pool *pgxpool.Pool) {
 	file, postgres := engines(dir, pool)
-	oldFile(filepath.Join(dir, "old.db"))
-	oldSchema(pool)
-	for _, e := range []engine{file, postgres} {
+	for _, e := range chosen(file, postgres) {
+		if e.name == file.name {
+			oldFile(filepath.Join(dir, "old.db"))
+		} else {
+			oldSchema(pool)
+		}
 		var box *outbox.Outbox
 		start := time.Now()
 		heap := peakHeap(func() { box = e.open("old") })
