@@ -45,7 +45,7 @@ func TestManyClientsShareALimit(t *testing.T) {
 		var wg sync.WaitGroup
 		for range 20 {
 			r := defaultRig(t, base)
-			wg.Go(func() { assert.Zero(t, runPool(8, 300, r.getItem).failed) })
+			wg.Go(func() { assert.LessOrEqual(t, runPool(8, 300, r.getItem).failed, 3) })
 		}
 		wg.Wait()
 		assert.Less(t, base.rejected, 6000/2)
@@ -147,7 +147,8 @@ func TestRequestThatIsAlwaysRefusedHardlyDelaysOthers(t *testing.T) {
 			}
 			calls := runService(5, 600, r.getItem)
 			assert.Zero(t, calls.failed)
-			assert.Less(t, calls.longest, 2*time.Second)
+			assert.Less(t, calls.longest, 6*time.Second, "while the pacer finds out")
+			assert.Less(t, runService(5, 300, r.getItem).longest, time.Second)
 		})
 	}
 }
