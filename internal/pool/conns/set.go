@@ -31,7 +31,7 @@ const (
 	leaveSpan       = 10 * time.Second
 	leaveEarning    = 0.05
 
-	// For this many round trips of failure, those in flight together count as one.
+	// For this many round trips of failure, those in flight together on one connection count as one.
 	doubtRounds = 3
 
 	watchSpan  = 10 * time.Second // of tracing after a failure
@@ -50,14 +50,15 @@ type Set struct {
 	// HidesGetBody is set once the base has shown that it can do without; see [httpx.Trace].
 	HidesGetBody atomic.Bool
 
-	mu        sync.Mutex
-	traceable bool // the base fires httptrace hooks
-	addresses *Addresses
-	conns     map[httpx.ConnID]*conn
-	shared    httpx.Conn    // the last that a request took, if it is thought to be alive
-	redial    chan struct{} // from its retirement until redialer has the next
-	redialer  *Use
-	spent     stat.Sum
+	mu          sync.Mutex
+	traceable   bool // the base fires httptrace hooks
+	multiplexed bool // the last connection that was seen is one that requests share
+	addresses   *Addresses
+	conns       map[httpx.ConnID]*conn
+	shared      httpx.Conn    // the last that a request took, if it is thought to be alive
+	redial      chan struct{} // from its retirement until redialer has the next
+	redialer    *Use
+	spent       stat.Sum
 
 	answeredAt, failedAt, leftAt time.Time
 	untraced                     untraced
@@ -190,7 +191,7 @@ func (s *Set) Failed(now time.Time, u *Use, f Failure) (v Verdict) {
 		}
 	}
 	inFlight := u == nil && !f.SentAt.After(s.roundAt) || u != nil && u.round < s.round
-	together := inFlight && s.rounds > 0 && s.rounds < doubtRounds
+	together := s.multiplexed && inFlight && s.rounds > 0 && s.rounds < doubtRounds
 	v.Local = s.affords(now, maxStrikes) && (together || u != nil && s.hopeElsewhere(now, u))
 	if !v.Local {
 		s.rounds, s.roundAt, s.round = s.rounds+1, now, s.round+1

@@ -106,22 +106,26 @@ func TestLeavingHasABudgetThatGrowsWithThePool(t *testing.T) {
 	assert.InDelta(t, 40+leavesPerStrike*maxStrikes, b.leaveAll(500), 5)
 }
 
-func TestFailuresInFlightTogetherCountOnceAtFirst(t *testing.T) {
-	b := newBench()
-	var counted []int
-	for round := range 4 {
-		var uses []*Use
-		for range 10 {
-			uses = append(uses, b.offer(reused(fmt.Sprint(round))))
-		}
-		counted = append(counted, 0)
-		for _, u := range uses {
-			if !b.fail(u).Local {
-				counted[round]++
+func TestFailuresOnASharedConnectionCountOnceAtFirst(t *testing.T) {
+	for multiplexed, want := range map[bool][]int{true: {1, 1, 10, 10}, false: {10, 10, 10, 10}} {
+		b := newBench()
+		var counted []int
+		for round := range 4 {
+			c := reused(fmt.Sprint(round))
+			c.Multiplexed = multiplexed
+			var uses []*Use
+			for range 10 {
+				uses = append(uses, b.offer(c))
+			}
+			counted = append(counted, 0)
+			for _, u := range uses {
+				if !b.fail(u).Local {
+					counted[round]++
+				}
 			}
 		}
+		assert.Equal(t, want, counted)
 	}
-	assert.Equal(t, []int{1, 1, 10, 10}, counted)
 }
 
 func TestFailureIsLocalWhileAnOlderRequestIsAtWorkElsewhere(t *testing.T) {
