@@ -96,8 +96,8 @@ type Retry struct {
 
 	// Classify sees each attempt's response or error, and may overrule the
 	// status and the server with a [Verdict]. It cannot make a request safe to
-	// send again. It may read the body: what it reads is kept in memory, and the
-	// caller gets it too.
+	// send again. It may read the body, up to 8 MiB and for 10 s: the caller
+	// still gets all of it.
 	Classify func(*http.Response, error) Verdict
 }
 
@@ -129,7 +129,7 @@ const (
 type Timeout struct {
 	Attempt time.Duration // one attempt, until its response headers
 	Total   time.Duration // all attempts and waits, until the final response headers
-	Idle    time.Duration // one blocked Read of the response body
+	Idle    time.Duration // one blocked Read of the response body, or an upload that the network does not move
 }
 
 // Breaker stops calls to a host that is failing. With Failures and Cooldown
