@@ -214,7 +214,7 @@ func TestVerdictFailedTellsTheBreaker(t *testing.T) {
 		base := newSim(func(*http.Request, time.Duration) (*http.Response, time.Duration) { return responseOf(200, body), 0 })
 		retry := steady.Retry{Classify: func(*http.Response, error) steady.Verdict { return steady.VerdictFailed }}
 		r := newRig(t, base, steady.Policy{Retry: retry})
-		assert.Equal(t, body, r.get().body)
+		assert.JSONEq(t, body, r.get().body)
 		assert.Equal(t, 6, base.sent)
 		runPool(1, 5, r.getItem)
 		assert.Equal(t, steady.BreakerOpen, r.host().Breaker)

@@ -58,7 +58,7 @@ const (
 	probeSilence  = 2 * time.Second // after which a probe no longer stands in the way of another
 )
 
-// A Breaker's zero value is closed.
+// A Breaker guards one host. The zero value is closed.
 type Breaker struct {
 	state      State
 	generation uint64 // changes on opening and closing
