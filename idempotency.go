@@ -82,7 +82,7 @@ func (c *call) repeatable() bool { return c.key.value != "" || c.idempotent() }
 
 // mayHaveRun reports whether the server may have acted on the request.
 func (o *outcome) mayHaveRun() bool {
-	return o.repeated() || !o.unsent && !o.unauthorized && (!notRun(o.status()) || connectError(o.resp))
+	return o.repeated() || !o.unsent && !o.unauthorized && (!notRun(o.status()) && !o.limited || connectError(o.resp))
 }
 
 // connectError reports whether resp is an error from a Connect RPC's handler, with no

@@ -248,6 +248,11 @@ func TestVendorsRefusalsAreRateLimits(t *testing.T) {
 			assert.True(t, again)
 			assert.Equal(t, k.wait+hintBackoff, wait)
 		})
+		inBubble(t, name+" has not run", func(t *testing.T) {
+			base := &stub{answer: func(int, *http.Request) (*http.Response, error) { return refusal(), nil }}
+			newRig(t, base, steady.Policy{Idempotency: steady.Idempotency{Mode: steady.NoKey}}).post("order")
+			assert.Equal(t, 6, base.sent())
+		})
 		inBubble(t, name+" is paced, and comes back whole", func(t *testing.T) {
 			r := newRig(t, &stub{answer: func(int, *http.Request) (*http.Response, error) { return refusal(), nil }}, withAttempts(1))
 			for range 10 {
