@@ -45,15 +45,15 @@ const (
 
 // A Pacer paces one route. Get one from a [Table].
 type Pacer struct {
-	mode     mode
-	evidence evidence
-	heavy    bool // the evidence has been heavy since pacing began
-	demand   stat.Demand
-	service  bool // pacing last ended because the callers were one
-	pace     pace
-	descent  descent
-	slots    slots
-	culprits culprits
+	mode      mode
+	evidence  evidence
+	heavy     bool // the evidence has been heavy since pacing began
+	demand    stat.Demand
+	serviceAt time.Time // when pacing last ended because the callers were one
+	pace      pace
+	descent   descent
+	slots     slots
+	culprits  culprits
 
 	sent, accepted    stat.Sum // requests a second
 	sentAt, refusedAt time.Time
@@ -121,7 +121,7 @@ func (p *Pacer) Arrive(now time.Time, load Load, patience time.Duration) {
 	case !p.Paces():
 	case !p.heavy:
 		if load.Waiting > 0 && p.demand.Growing(serviceAfter) {
-			p.mode, p.service = watching, true
+			p.mode, p.serviceAt = watching, now
 			p.evidence.tolerate(now, serviceOdds, false)
 		}
 	case p.demand.Growing(asideAfter) && (queue > min(patience/2, longestQueue) || p.culprits.found()):
@@ -200,10 +200,9 @@ func (p *Pacer) Refuse(now time.Time, t Ticket, load Load, r Refusal) {
 		p.mode, p.slots.free = pacing, 0
 		p.pace.start(now, p.accepted.Value(now, time.Second))
 		p.descent.restart(p.pace.gap)
-		if !p.service { // its backlog is there already, so its watch goes on
+		if now.Sub(p.serviceAt) > longestQueue { // or else its backlog is there already, and its watch goes on
 			p.demand.Watch(now, load.Callers)
 		}
-		p.service = false
 	case p.mode != pacing || p.culprits.found():
 	case !t.paced: // it was taken for accepted when the pace was set
 		p.pace.atMost(p.accepted.Value(now, time.Second))
