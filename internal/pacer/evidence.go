@@ -98,7 +98,7 @@ func (c *culprits) suspected() bool { return c.turns > 0 }
 func (c *culprits) found() bool     { return c.turns >= culpritTurns }
 
 // spareNew reports whether new calls need not wait, for as long as they are accepted.
-func (c *culprits) spareNew() bool { return c.open && c.stuck >= culpritTurns }
+func (c *culprits) spareNew() bool { return c.open && c.stuck >= 2*culpritTurns }
 
 // accept takes a request that was sent at that turn. One that any retry could have been clears them all.
 func (c *culprits) accept(turn uint64, clears bool) {

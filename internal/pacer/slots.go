@@ -56,7 +56,7 @@ func (s *slots) refuse() {
 	}
 	s.trust -= refusalCost
 	if s.trust <= 0 {
-		s.rest = min(4*s.rest+16, longestRest)
+		s.rest = min(4*s.rest+32, longestRest)
 		s.trust = -s.rest
 	}
 }
