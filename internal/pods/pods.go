@@ -146,6 +146,7 @@ func Trust(base *http.Transport, http2 bool) *http.Transport {
 	roots := x509.NewCertPool()
 	roots.AddCert(certificate().Leaf)
 	base.Proxy, base.TLSClientConfig, base.Protocols = nil, &tls.Config{RootCAs: roots}, new(http.Protocols)
+	base.TLSClientConfig.CurvePreferences = []tls.CurveID{tls.CurveP256} // the quickest under the race detector
 	base.Protocols.SetHTTP1(!http2)
 	base.Protocols.SetHTTP2(http2)
 	return base
