@@ -23,7 +23,8 @@ type descent struct {
 
 type tally struct{ sent, refused, seconds float64 }
 
-func (t tally) share() float64 { return 1 - t.refused/max(t.sent, 1) }
+func (t tally) accepted() float64 { return max(0, t.sent-t.refused) }
+func (t tally) share() float64    { return t.accepted() / max(t.sent, 1) }
 
 func (t tally) plus(u tally) tally {
 	return tally{t.sent + u.sent, t.refused + u.refused, t.seconds + u.seconds}
@@ -56,18 +57,30 @@ func (d *descent) refuse(before, after float64, run int) (odds float64, futile b
 	switch {
 	case run > longRun: // a spent window
 		d.restart(after)
-		return 0, false
 	case after > 16*d.from:
 		first, second = first.plus(second), d.doublings[2].plus(d.doublings[3])
-		futile = first.sent-first.refused >= leastAccepted && second.share() > first.share()/2
+		futile = first.accepted() >= leastAccepted && second.share() > first.share()/2 && unhelpful(first, second)
 		d.restart(after)
+	case d.run > noisyRun || first.share() < leastShare:
+	case after > 8*d.from: // no limit that accepted so many needs this
+		second = second.plus(d.doublings[2])
+		futile = slower(first, second) && second.share() >= leastShare
 	case after > 4*d.from && before <= 4*d.from:
-		futile = d.run <= noisyRun && min(first.share(), second.share()) >= leastShare
+		futile = second.share() >= leastShare && unhelpful(first, second)
 	}
-	// Callers that are mostly in backoff may not have felt the wider gap.
-	slowed := second.sent*first.seconds < 0.7*first.sent*second.seconds
-	if !futile || !slowed || second.share() >= 1.4*first.share() {
-		return 0, false
+	all := first.plus(second)
+	if after >= longestGap && all.accepted() >= leastAccepted && all.share() >= leastShare { // it can go no further
+		futile = true
 	}
-	return 2/(first.share()+second.share()) - 1, true
+	return all.refused / max(all.accepted(), 1), futile
+}
+
+// slower reports whether fewer requests were sent a second. Callers that are mostly
+// in backoff may not have felt the wider gap.
+func slower(first, second tally) bool {
+	return second.sent*first.seconds < 0.7*first.sent*second.seconds
+}
+
+func unhelpful(first, second tally) bool {
+	return slower(first, second) && second.share() < 1.4*first.share()
 }

@@ -105,6 +105,16 @@ func TestRandomRefusalsEndThePacing(t *testing.T) {
 	}
 }
 
+func TestNoLuckLeavesRandomRefusalsPacedForGood(t *testing.T) {
+	for seed := range uint64(300) {
+		r, rng := newRig(), rand.New(rand.NewPCG(seed, 2))
+		server := func(time.Time) bool { return rng.IntN(100) >= 40 }
+		r.run(1000, server)
+		_, took := r.run(100, server)
+		require.Less(t, took, 10*time.Minute, "seed %d", seed)
+	}
+}
+
 func TestRunOfRefusalsDoublesTheWait(t *testing.T) {
 	for hint, want := range map[time.Duration]time.Duration{0: time.Second, 30 * time.Second: 30 * time.Second} {
 		r := newRig()
@@ -164,7 +174,7 @@ func TestSlotsAreHandedOverUntilOneIsRefused(t *testing.T) {
 	}
 	require.True(t, finish())
 	r.run(1, never)
-	assert.Zero(t, count(16))
+	assert.Zero(t, count(32))
 	assert.Equal(t, 110, count(120), "some are left for other clients")
 }
 
