@@ -13,6 +13,7 @@ import (
 
 	"github.com/steady/steady/internal/httpx"
 	"github.com/steady/steady/internal/match"
+	"github.com/steady/steady/internal/partition"
 	"github.com/steady/steady/internal/secret"
 )
 
@@ -304,4 +305,14 @@ func dropped(shadowed *layer, inForce *callPolicy) error {
 		return nil
 	}
 	return fmt.Errorf("does not inherit %s from %q: repeat what it should keep", strings.Join(lost, ", "), shadowed.key)
+}
+
+// The outbox keeps tenants apart by the partition, which has no public accessor.
+func init() {
+	partition.Of = func(rt http.RoundTripper) func(*http.Request) string {
+		if t, ok := rt.(*Transport); ok {
+			return t.currentConfig().partition
+		}
+		return nil
+	}
 }
