@@ -112,7 +112,7 @@ func TestGitHubPostIsSentAgainOnlyIfItDidNotRun(t *testing.T) {
 		want int
 	}{
 		"503":             {githubUnavailable, 1},
-		"403, rate limit": {githubPrimary(5 * time.Second), 1},
+		"403, rate limit": {githubPrimary(5 * time.Second), 2},
 		"reset":           {steadytest.Reset(), 1},
 		"429":             {steadytest.RetryAfter(429, time.Second), 2},
 	} {

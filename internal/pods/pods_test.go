@@ -184,6 +184,9 @@ func TestFlakyPodKeepsItsConnections(t *testing.T) {
 	onEachProtocol(t, func(t *testing.T, http2 bool) {
 		for _, workers := range []int{1, 16} {
 			svc := setup{http2: http2}.start(t, 1, steady.Policy{Retry: steady.Retry{BaseDelay: time.Millisecond}})
+			// While a handshake is under way, net/http dials for every request that has to
+			// wait. That depends on the machine's load, and the cap takes it out of the count.
+			svc.base.MaxConnsPerHost = workers
 			var mu sync.Mutex
 			random := rand.New(rand.NewPCG(1, 2))
 			svc.Cluster[0].Set(func(w http.ResponseWriter, r *http.Request) {

@@ -29,7 +29,7 @@ const (
 	// What was spent fades over leaveSpan, and successes pay it back.
 	leavesPerStrike = 3
 	leaveSpan       = 10 * time.Second
-	leaveEarning    = 0.05
+	leaveEarning    = 0.02
 
 	// For this many round trips of failure, those in flight together on one connection count as one.
 	doubtRounds = 3
