@@ -48,7 +48,7 @@ func (c *Call) Reserve(r Retry) Denial {
 	// Pacing bounds the retries of refusals, and the breaker bounds those that it holds.
 	if r.Refusal != NotRefused && c.learns() && !r.Elsewhere {
 		switch p, _ := c.pacer(); {
-		case p.Aside() && s.AttemptsAdapt:
+		case p.Aside() && s.AttemptsAdapt && s.Budget > 0:
 			return Denial{Reason: Paced}
 		case p.Paces():
 			return Denial{}

@@ -39,8 +39,11 @@ type account struct {
 	used time.Time
 }
 
-// A Stake is a retry whose result is still to come. The zero value is none.
-type Stake struct{ sums []stat.Sum } // of its depth, last, and those before
+// A Stake is a call's last retry that was counted. The zero value is none.
+type Stake struct {
+	sums []stat.Sum // of its depth, last, and those before
+	open bool       // its result is still to come
+}
 
 // Retry reports whether retry n of a call, counted from 1, is worth making. kind
 // identifies its route and how its last attempt failed, and is not 0.
@@ -53,7 +56,7 @@ func (l *Ledger) Retry(now time.Time, kind uint64, n int) (Stake, bool) {
 		return Stake{}, false
 	}
 	sums[len(sums)-1].Add(now, memory, advance)
-	return Stake{sums}, true
+	return Stake{sums, true}, true
 }
 
 func (l *Ledger) account(now time.Time, kind uint64) *account {
@@ -74,12 +77,14 @@ func (l *Ledger) account(now time.Time, kind uint64) *account {
 	return l.accounts[kind]
 }
 
-// Won ends a stake whose retry succeeded. The retries that led to it have paid too.
+// Won notes that the call succeeded, so all its retries have paid. That holds too if
+// the last was not counted, as when a breaker held the call through a blip.
 func (s *Stake) Won(now time.Time) {
 	for i := range s.sums {
 		s.sums[i].Add(now, memory, earning)
 	}
 	s.end(now, 0)
+	s.sums = nil
 }
 
 // Lost ends a stake whose retry failed while the host served others.
@@ -89,9 +94,9 @@ func (s *Stake) Lost(now time.Time) { s.end(now, -1) }
 func (s *Stake) Void(now time.Time) { s.end(now, 0) }
 
 func (s *Stake) end(now time.Time, result float64) {
-	if n := len(s.sums); n > 0 {
-		sum := &s.sums[n-1]
+	if s.open {
+		sum := &s.sums[len(s.sums)-1]
 		sum.Set(now, max(sum.Value(now, memory)+result-advance, -2*mostLoss))
-		s.sums = nil
+		s.open = false
 	}
 }

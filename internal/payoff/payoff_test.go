@@ -61,6 +61,16 @@ func TestRetriesUnderWayCountForTheirKind(t *testing.T) {
 	}
 }
 
+func TestLateSuccessRepaysEarlierRetries(t *testing.T) {
+	var l payoff.Ledger
+	for range 100 {
+		stake, ok := l.Retry(start, 1, 1)
+		assert.True(t, ok)
+		stake.Lost(start)
+		stake.Won(start) // after a retry that was not counted
+	}
+}
+
 func TestKindsPastTheBoundShareAnAccount(t *testing.T) {
 	var l payoff.Ledger
 	retries := 0
