@@ -34,5 +34,6 @@
 //   - [github.com/steady/steady/outbox] keeps requests that must outlive the process.
 //   - [github.com/steady/steady/redislimit] shares a limit among processes.
 //   - [github.com/steady/steady/otelsteady] exports spans and metrics.
+//   - [github.com/steady/steady/admin] is a page that shows hosts and an outbox.
 //   - [github.com/steady/steady/steadytest] has a server with scripted faults.
 package steady
