@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/steady/steady"
+	"github.com/steady/steady/internal/partition"
 	"github.com/steady/steady/outbox/driver"
 	"github.com/steady/steady/outbox/internal/record"
 )
@@ -212,6 +213,14 @@ func onSteady(client *http.Client) http.Client {
 		c.Transport = t
 	}
 	return c
+}
+
+// partition returns the Config.Partition of the program's own transport, or nil.
+func (o *Outbox) partition() func(*http.Request) string {
+	if o.cfg.Client == nil {
+		return nil
+	}
+	return partition.Of(o.cfg.Client.Transport)
 }
 
 // labelOf keeps one label's failures from opening the breaker for the others of its host.

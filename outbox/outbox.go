@@ -105,7 +105,7 @@ func (o *Outbox) capture(req *http.Request, opts Options) (driver.NewEntry, erro
 	if err := opts.validate(); err != nil {
 		return driver.NewEntry{}, err
 	}
-	n, err := o.codec.Capture(req, opts.Label)
+	n, err := o.codec.Capture(req, opts.Label, o.partition())
 	n.Group, n.NotBefore, n.Expires = opts.Group, opts.NotBefore, opts.Expires
 	return n, err
 }

@@ -21,6 +21,9 @@ type Lane struct {
 	Host  string // in lower case, with no space or control character
 	Label string
 	Seal  string // the name of the key that seals the entries, in hexadecimal; empty for none
+
+	// Partition stands for the name that steady.Config.Partition gave the request, in hexadecimal; empty for none.
+	Partition string
 }
 
 // An Entry is a stored request. Its times are by the wall clock, to the microsecond.

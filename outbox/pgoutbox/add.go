@@ -60,7 +60,7 @@ func (s *store) insert(ctx context.Context, n driver.NewEntry) (entries []driver
 	}
 	lock := n.Group != "" && callersTx(ctx) == nil
 	params := []any{
-		n.Lane.Host, n.Lane.Label, n.Lane.Seal, n.Group, []byte(n.Key), n.Unique, n.Request, n.Body, n.Method, n.URL,
+		n.Lane.Host, n.Lane.Label, sealColumn(n.Lane), n.Group, []byte(n.Key), n.Unique, n.Request, n.Body, n.Method, n.URL,
 		nullable(n.Expires), lock, token, nullable(n.NotBefore),
 	}
 	if lock {

@@ -58,7 +58,7 @@ func (s *store) Claim(ctx context.Context, by time.Time, wants []driver.Want) ([
 		later                []pgtype.Timestamptz
 	)
 	for _, w := range wants {
-		hosts, labels, seals = append(hosts, w.Lane.Host), append(labels, w.Lane.Label), append(seals, w.Lane.Seal)
+		hosts, labels, seals = append(hosts, w.Lane.Host), append(labels, w.Lane.Label), append(seals, sealColumn(w.Lane))
 		counts = append(counts, int64(w.N))
 	}
 	err := s.transact(ctx, func(b *pgx.Batch) {

@@ -3,6 +3,7 @@ package pgoutbox
 import (
 	"encoding/json"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -37,6 +38,12 @@ func firstOfGroup(name string) string {
 		ORDER BY g.group_name, g.id LIMIT 1`
 }
 
+// sealColumn has the parts of a lane that mean nothing to a reader of the table.
+func sealColumn(l driver.Lane) string { return strings.TrimSuffix(l.Seal+"/"+l.Partition, "/") }
+
+// splitSeal mends a lane whose Seal was scanned from that column.
+func splitSeal(l *driver.Lane) { l.Seal, l.Partition, _ = strings.Cut(l.Seal, "/") }
+
 func scanEntry(row pgx.CollectableRow) (driver.Entry, error) { return scanEntryAnd(row) }
 
 // scanEntryAnd reads entrySQL, and any columns after it.
@@ -53,6 +60,7 @@ func scanEntryAnd(row pgx.CollectableRow, more ...any) (e driver.Entry, err erro
 		&e.Attempts, &e.Unanswered, &e.Reason, &history, &status, &e.Lease,
 		&first, &created, &next, &failed, &expires, &firstOfGroup, &laneReason,
 	}, more...)...)
+	splitSeal(&e.Lane)
 	e.Key, e.Status, e.LaneReason = string(key), driver.Status(status), laneReason.String
 	e.FirstAttempt, e.CreatedAt, e.Expires = local(first), local(created), local(expires)
 	setTimes(&e, next, failed)
@@ -87,6 +95,7 @@ func nullable(t time.Time) pgtype.Timestamptz { return pgtype.Timestamptz{Time: 
 func scanDue(row pgx.CollectableRow) (d driver.Due, err error) {
 	var at pgtype.Timestamptz // not time.Time, which has no infinity
 	err = row.Scan(&d.Lane.Host, &d.Lane.Label, &d.Lane.Seal, &at)
+	splitSeal(&d.Lane)
 	if d.At = at.Time; at.InfinityModifier == pgtype.Infinity {
 		d.At = time.Now().AddDate(100, 0, 0)
 	}

@@ -21,7 +21,7 @@ CREATE TABLE {schema}.outbox_entries (
     lease            bigint,
     idempotency_key  bytea NOT NULL,
     unique_key       boolean NOT NULL,
-    seal             text COLLATE "C" NOT NULL,
+    seal             text COLLATE "C" NOT NULL, -- the sealing key's name, if any; then / and the partition's, if any
     request          bytea NOT NULL,
     body             bytea
 );

@@ -138,7 +138,7 @@ func (s *store) Explain(ctx context.Context, lane driver.Lane, reason string, d 
 	defer cancel()
 	_, err := s.pool.Exec(ctx, s.sql(`INSERT INTO {schema}.outbox_reasons VALUES ($1, $2, $3, $4, now() + make_interval(secs => $5))
 		ON CONFLICT (host, label, seal) DO UPDATE SET reason = excluded.reason, ends_at = excluded.ends_at`),
-		lane.Host, lane.Label, lane.Seal, reason, d.Seconds())
+		lane.Host, lane.Label, sealColumn(lane), reason, d.Seconds())
 	return wrap(err)
 }
 

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"net/http"
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/steady/steady"
 	"github.com/steady/steady/outbox"
 )
 
@@ -73,6 +75,39 @@ var fairnessTests = map[string]func(*rig){
 					assert.True(r, r.final().Delivered)
 				}
 				assert.Less(r, len(s.Hits()), 150, "they did not wait for the backlog")
+			})
+		}
+	},
+
+	"nor does a partition, with no label": func(r *rig) {
+		for name, c := range map[string]struct {
+			failure http.HandlerFunc
+			keys    [][]byte
+		}{"503": {Answer(503), nil}, "429, sealed": {Answer(429, "Retry-After", "600"), [][]byte{keyA}}} {
+			r.sub(name, func(r *rig) {
+				s := r.server(func(w http.ResponseWriter, req *http.Request) {
+					if req.Header.Get("Tenant") == secret {
+						c.failure(w, req)
+					}
+				})
+				transport := new(steady.Transport)
+				require.NoError(r, transport.Configure(steady.Config{
+					Partition: func(req *http.Request) string { return req.Header.Get("Tenant") },
+					Default:   steady.Policy{Breaker: steady.Breaker{Failures: 3, Cooldown: time.Hour}},
+				}))
+				r.open(outbox.Config{Client: &http.Client{Transport: transport}, Retry: slow, SealKeys: c.keys})
+				var last outbox.Entry
+				for range 100 {
+					last = r.enqueue(Post(s.URL, "", "Tenant", secret))
+				}
+				r.enqueue(Post(s.URL, "first", "Tenant", "sound"))
+				r.drain()
+				r.enqueue(Post(s.URL, "second", "Tenant", "sound"))
+				r.drain()
+				assert.Subset(r, s.Bodies(), []string{"first", "second"})
+				assert.Less(r, len(s.Hits()), 50, "they did not wait for the backlog")
+				assert.NotEmpty(r, r.get(last.ID).Reason)
+				assert.Equal(r, c.keys == nil, bytes.Contains(r.engine.Dump(r.T, r.place), []byte(secret)))
 			})
 		}
 	},

@@ -148,11 +148,15 @@ func decodeRequest(b []byte) (h head, request []byte, err error) {
 	return h, request, outer.Err()
 }
 
-// laneName is the host, then a space and the seal if there is one, then byte 1 and the label if there is one.
+// laneName is the host, and then those of these that it has: a space and the seal, byte 2 and the
+// partition, byte 1 and the label.
 func laneName(l driver.Lane) string {
 	name := l.Host
 	if l.Seal != "" {
 		name += " " + l.Seal
+	}
+	if l.Partition != "" {
+		name += "\x02" + l.Partition
 	}
 	if l.Label != "" {
 		name += "\x01" + l.Label
@@ -162,6 +166,7 @@ func laneName(l driver.Lane) string {
 
 func parseLane(name string) (l driver.Lane) {
 	name, l.Label, _ = strings.Cut(name, "\x01")
+	name, l.Partition, _ = strings.Cut(name, "\x02")
 	l.Host, l.Seal, _ = strings.Cut(name, " ")
 	return l
 }

@@ -3,7 +3,9 @@ package record
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/rand"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -23,7 +25,8 @@ const (
 )
 
 // Capture checks req, reads and closes its body, and returns it as it is to be stored.
-func (c *Codec) Capture(req *http.Request, label string) (n driver.NewEntry, err error) {
+// partition may be nil.
+func (c *Codec) Capture(req *http.Request, label string, partition func(*http.Request) string) (n driver.NewEntry, err error) {
 	if req == nil {
 		return n, errors.New("outbox: the request is nil")
 	}
@@ -63,8 +66,22 @@ func (c *Codec) Capture(req *http.Request, label string) (n driver.NewEntry, err
 	if c.sealName == "" {
 		n.Method, n.URL = m.method, WithoutSecrets(target, false)
 	}
+	if partition != nil {
+		n.Lane.Partition = c.partitionOf(m, partition)
+	}
 	n.Request, n.Body = c.pack(n.Lane, key, m)
 	return n, nil
+}
+
+// partitionOf asks about the request as it will be sent. The name may be a credential, so only a hash
+// is kept. It is short, which bounds the lanes of a host even if every request has a name of its own.
+func (c *Codec) partitionOf(m message, partition func(*http.Request) string) string {
+	if req, err := m.request(context.Background()); err == nil {
+		if name := partition(req); name != "" {
+			return hex.EncodeToString(keyedHash(c.hashKey, name)[:2])
+		}
+	}
+	return ""
 }
 
 // checkTarget returns the URL as it will be read back. Its errors quote no part of it.

@@ -1,6 +1,8 @@
 package record
 
 import (
+	"bytes"
+	"context"
 	"encoding/binary"
 	"maps"
 	"net/http"
@@ -12,6 +14,14 @@ type message struct {
 	method, url, host string
 	header            http.Header
 	body              []byte
+}
+
+func (m message) request(ctx context.Context) (*http.Request, error) {
+	req, err := http.NewRequestWithContext(ctx, m.method, m.url, bytes.NewReader(m.body))
+	if err == nil {
+		req.Host, req.Header = m.host, m.header
+	}
+	return req, err
 }
 
 // encode gives equal requests equal bytes. Every format has stored it this way.

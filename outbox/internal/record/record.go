@@ -36,6 +36,7 @@ type Codec struct {
 	maxBody   int64
 	seals     map[string]cipher.AEAD
 	sealName  string // of the key that seals new entries; empty for none
+	hashKey   []byte // derived from that key, for the names of partitions
 }
 
 // NewCodec returns a Codec that seals with the first of sealKeys and opens with any.
@@ -49,17 +50,21 @@ func NewCodec(keyHeader string, maxBody int64, sealKeys [][]byte) (*Codec, error
 		if err != nil {
 			return nil, fmt.Errorf("outbox: SealKeys[%d] has %d bytes, and must have 16, 24 or 32", i, len(key))
 		}
-		mac := hmac.New(sha256.New, key)
-		mac.Write([]byte("steady outbox key name"))
-		name := hex.EncodeToString(mac.Sum(nil)[:8])
+		name := hex.EncodeToString(keyedHash(key, "steady outbox key name")[:8])
 		if c.seals[name], err = cipher.NewGCMWithRandomNonce(block); err != nil {
 			return nil, fmt.Errorf("outbox: SealKeys[%d]: %w", i, err)
 		}
 		if i == 0 {
-			c.sealName = name
+			c.sealName, c.hashKey = name, keyedHash(key, "steady outbox partitions")
 		}
 	}
 	return c, nil
+}
+
+func keyedHash(key []byte, text string) []byte {
+	mac := hmac.New(sha256.New, key)
+	mac.Write([]byte(text))
+	return mac.Sum(nil)
 }
 
 // CanOpen reports whether c has the key of that name. No name needs no key.
@@ -132,11 +137,10 @@ func (c *Codec) Request(ctx context.Context, e driver.Entry) (*http.Request, err
 	if err != nil {
 		return nil, err
 	}
-	req, err := http.NewRequestWithContext(ctx, m.method, m.url, bytes.NewReader(m.body))
+	req, err := m.request(ctx)
 	if err != nil {
 		return nil, driver.ErrDamaged // err would quote the URL
 	}
-	req.Host, req.Header = m.host, m.header
 	if e.BodySize > 0 {
 		req.ContentLength = e.BodySize - sumSize
 		if e.Lane.Seal != "" {

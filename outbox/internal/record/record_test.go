@@ -24,7 +24,7 @@ func FuzzRoundTrip(f *testing.F) {
 			return
 		}
 		in.Header[name] = []string{value, value}
-		rec, err := codec.Capture(in, "label")
+		rec, err := codec.Capture(in, "label", nil)
 		if err != nil {
 			return
 		}
