@@ -118,6 +118,14 @@ var sendTests = map[string]func(*rig){
 		assert.Equal(r, []outbox.Entry{e}, r.list(outbox.Failed))
 	},
 
+	"a stream that is empty is an empty body": func(r *rig) {
+		s := r.server()
+		r.open(outbox.Config{})
+		r.enqueue(stream(s.URL, ""))
+		r.drain()
+		assert.Equal(r, []string{""}, s.Bodies())
+	},
+
 	"Send refuses what Enqueue refuses": func(r *rig) {
 		r.open(outbox.Config{})
 		_, _, err := r.box.Send(Post(nowhere, "", "Cookie", secret), outbox.Options{})

@@ -133,7 +133,8 @@ var storageTests = map[string]func(*rig){
 			"ContentLength is 3":    with(func(q *http.Request) { q.ContentLength = 3 }),
 			"MaxBodyBytes (4)":      Post(nowhere, "12345"),
 			"the body is used up": with(func(q *http.Request) {
-				q.Body, q.GetBody, q.ContentLength = io.NopCloser(strings.NewReader("")), nil, 0
+				q.Body, q.GetBody, q.ContentLength = io.NopCloser(strings.NewReader("x")), nil, 0
+				_, _ = io.Copy(io.Discard, q.Body)
 			}),
 			"context canceled": Post(nowhere, "").WithContext(cancelled),
 			"disk on fire": with(func(q *http.Request) {

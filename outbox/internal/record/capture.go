@@ -11,6 +11,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"reflect"
 	"strings"
 	"unicode/utf8"
 
@@ -186,10 +187,24 @@ func (c *Codec) readBody(req *http.Request) (body []byte, err error) {
 		return nil, fmt.Errorf("%w: its body passes Config.MaxBodyBytes (%d)", ErrTooLarge, c.maxBody)
 	case req.ContentLength > 0 && req.ContentLength != n:
 		return nil, fmt.Errorf("outbox: ContentLength is %d, but the body has %d bytes", req.ContentLength, n)
-	case hasBody && n == 0 && req.GetBody == nil:
-		return nil, errors.New("outbox: the body is used up, as after client.Do: use Send instead, or http.NoBody if it is meant to be empty")
+	case hasBody && n == 0 && req.GetBody == nil && sizeOf(req.Body) > 0:
+		return nil, errors.New("outbox: the body is used up, as after client.Do: use Send instead")
 	}
 	return body, nil
+}
+
+// sizeOf is the size that a reader such as a bytes.Reader says it has, even inside an io.NopCloser.
+// It is zero for any other stream, which looks the same whether it is empty or used up.
+func sizeOf(r io.Reader) int64 {
+	if sized, ok := r.(interface{ Size() int64 }); ok {
+		return sized.Size()
+	}
+	if v := reflect.ValueOf(r); v.Kind() == reflect.Struct && v.NumField() == 1 && v.Field(0).CanInterface() {
+		if inner, ok := v.Field(0).Interface().(io.Reader); ok {
+			return sizeOf(inner)
+		}
+	}
+	return 0
 }
 
 func (c *Codec) readAgain(req *http.Request) ([]byte, error) {
