@@ -23,7 +23,8 @@ type Config struct {
 
 	// Retry says which failures are tried again, and when. The default is 6 attempts with full
 	// jitter, from 2 s up to 5 min. A server's hint is waited for up to a day, so MaxRetryAfter
-	// does not apply; nor do Budget, BufferBytes, SpoolBytes and Resumes.
+	// does not apply; nor do Budget, BufferBytes, SpoolBytes and Resumes. Unless Attempts is set, an entry that is
+	// told to come back later, by a server that takes others meanwhile, is tried for up to a day.
 	Retry steady.Retry
 
 	// RetryFor keeps trying an entry for this long after its first attempt. Retry.Attempts then

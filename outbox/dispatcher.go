@@ -280,7 +280,7 @@ func (d *dispatcher) adapt(l *lane, a *attempt) {
 // report stops the dispatcher for an error of the store, unless it is a Run and the store can mend.
 // It must be called without the lock.
 func (d *dispatcher) report(err error) {
-	if err == nil || errors.Is(err, context.Canceled) && d.ctx.Err() != nil || !d.onePass() && d.store.Outlive(err) {
+	if err == nil || errors.Is(err, d.ctx.Err()) || !d.onePass() && d.store.Outlive(err) {
 		return
 	}
 	d.mu.Lock()

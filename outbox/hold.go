@@ -21,6 +21,8 @@ type hold struct {
 
 	reason    string // as the store has it
 	reasonEnd time.Time
+
+	deliveredAt time.Time // the last success since the lane was first held
 }
 
 // An explanation is a call of Store.Explain that is still to be made.
@@ -38,9 +40,12 @@ func (o *Outbox) noteHold(lane driver.Lane, a *attempt) {
 	defer o.mu.Unlock()
 	h, now := o.holds[lane], o.store.Now()
 	if a.rest.length == 0 {
-		if h != nil && a.delivered && !h.pauseEnd.After(now) {
-			a.explain = &explanation{}
-			o.resume(lane)
+		if h == nil || !a.delivered {
+			return
+		}
+		if h.deliveredAt = now; h.reason != "" && !h.pauseEnd.After(now) {
+			*h, a.explain = hold{deliveredAt: now}, &explanation{}
+			o.plan(driver.Due{Lane: lane})
 		}
 		return
 	}
@@ -85,12 +90,20 @@ func (o *Outbox) paused(lane driver.Lane) bool {
 	return h != nil && h.pauseEnd.After(o.store.Now())
 }
 
+// deliveredSince reports whether a lane that has been held has had a success since t.
+func (o *Outbox) deliveredSince(lane driver.Lane, t time.Time) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	h := o.holds[lane]
+	return h != nil && h.deliveredAt.After(t)
+}
+
 func (o *Outbox) forgetOldHolds() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	now := o.store.Now()
 	maps.DeleteFunc(o.holds, func(lane driver.Lane, h *hold) bool {
-		return h.reasonEnd.Before(now) && o.heldUntil(lane).Before(now)
+		return h.reasonEnd.Before(now) && o.heldUntil(lane).Before(now) && now.Sub(h.deliveredAt) > maxPause
 	})
 }
 

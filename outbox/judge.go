@@ -114,10 +114,17 @@ func (o *Outbox) judgeFailure(a *attempt) {
 	if o.cfg.RetryFor > 0 {
 		left = o.cfg.RetryFor - now.Sub(e.FirstAttempt)
 	}
-	if e.Attempts < o.retry.Attempts && left > 0 {
+	if (e.Attempts < o.retry.Attempts || o.overQuota(a, now)) && left > 0 {
 		// The millisecond puts it after the Drain that made this attempt.
 		a.Action, a.Wait = driver.Reschedule, max(min(hint+backoff, left), hint, time.Millisecond)
 	}
+}
+
+// overQuota reports whether an entry was only unlucky in a backlog: its server asks for a pause, and
+// takes others in between. The default number of attempts does not fail such an entry.
+func (o *Outbox) overQuota(a *attempt, now time.Time) bool {
+	first := a.Entry.FirstAttempt
+	return o.cfg.Retry.Attempts == 0 && a.rest.asked && now.Sub(first) < maxHint && o.deliveredSince(a.Entry.Lane, first)
 }
 
 // record adds the attempt to its entry's history, and drops the second line once that is full:

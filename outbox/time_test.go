@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"strconv"
@@ -337,27 +338,59 @@ func TestMaxInFlight(t *testing.T) {
 	}
 }
 
+// A quota takes a request, or says how long to wait.
+type quota func() time.Duration
+
+func (q quota) client(status int) *http.Client {
+	var mu sync.Mutex
+	return &http.Client{Transport: conformance.Transport(func(*http.Request) (*http.Response, error) {
+		time.Sleep(100 * time.Millisecond)
+		mu.Lock()
+		defer mu.Unlock()
+		if wait := q(); wait > 0 {
+			header := http.Header{"Retry-After": {strconv.Itoa(int(math.Ceil(wait.Seconds())))}}
+			return &http.Response{StatusCode: status, Header: header, Body: http.NoBody}, nil
+		}
+		return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+	})}
+}
+
+func fixedWindow(perMinute int) quota {
+	seen := map[time.Time]int{}
+	return func() time.Duration {
+		window := time.Now().Truncate(time.Minute)
+		if seen[window]++; seen[window] <= perMinute {
+			return 0
+		}
+		return time.Until(window.Add(time.Minute))
+	}
+}
+
+func tokenBucket(gap time.Duration, burst int) quota {
+	var full time.Time
+	return func() time.Duration {
+		lack := max(time.Until(full), 0)
+		wait := lack - time.Duration(burst-1)*gap
+		if wait <= 0 {
+			full = time.Now().Add(lack + gap)
+		}
+		return wait
+	}
+}
+
 func TestBacklogOverAServersQuota(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var (
-			mu       sync.Mutex
-			accepted = map[time.Time]int{}
-		)
-		client := &http.Client{Transport: conformance.Transport(func(*http.Request) (*http.Response, error) {
-			mu.Lock()
-			defer mu.Unlock()
-			window := time.Now().Truncate(time.Minute)
-			if accepted[window]++; accepted[window] <= 30 {
-				return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
-			}
-			wait := strconv.Itoa(int(time.Until(window.Add(time.Minute))/time.Second) + 1)
-			return &http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {wait}}, Body: http.NoBody}, nil
-		})}
-		box := open(t, newPath(t), outbox.Config{Client: client})
-		enqueueAll(t, box, 500, toHost("http://api.test"))
-		runFor(t, box, time.Hour)
-		assert.Empty(t, conformance.List(t, box, 0))
-	})
+	for name, client := range map[string]*http.Client{
+		"fixed window":  fixedWindow(30).client(429),
+		"token bucket":  tokenBucket(2*time.Second, 30).client(429),
+		"no burst, 503": tokenBucket(2*time.Second, 1).client(503),
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			box := open(t, newPath(t), outbox.Config{Client: client})
+			enqueueAll(t, box, 500, toHost("http://api.test"))
+			runFor(t, box, time.Hour)
+			assert.Zero(t, len(conformance.List(t, box, 0)), name)
+		})
+	}
 }
 
 func TestSlowUplink(t *testing.T) {

@@ -126,6 +126,34 @@ var fairnessTests = map[string]func(*rig){
 		assert.Empty(r, r.list(0))
 	},
 
+	"an entry outlasts its default attempts while a server that asks for pauses takes others": func(r *rig) {
+		for name, c := range map[string]struct {
+			attempts, others int
+			delivered        bool
+		}{"by default": {0, 1, true}, "not if it takes none": {0, 0, false}, "not if Attempts is set": {6, 1, false}} {
+			r.sub(name, func(r *rig) {
+				var refusals atomic.Int32
+				s := r.server(func(w http.ResponseWriter, req *http.Request) {
+					if req.URL.Path == "/unlucky" && refusals.Add(1) <= 6 {
+						Answer(503, "Retry-After-Ms", "60")(w, req)
+					}
+				})
+				retry := quick
+				retry.Attempts = c.attempts
+				r.open(outbox.Config{Retry: retry, Concurrency: 1})
+				r.enqueue(Post(s.URL+"/unlucky", ""))
+				for range c.others {
+					r.enqueue(Post(s.URL, ""))
+				}
+				r.deliver()
+				for range c.others {
+					require.True(r, r.final().Delivered)
+				}
+				assert.Equal(r, c.delivered, r.final().Delivered)
+			})
+		}
+	},
+
 	"Concurrency counts a host once, however it is written or sealed": func(r *rig) {
 		var inFlight atomic.Int32
 		client := &http.Client{Transport: Transport(func(*http.Request) (*http.Response, error) {
