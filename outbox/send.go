@@ -47,7 +47,14 @@ func (o *Outbox) Send(req *http.Request, opts Options) (resp *http.Response, _ E
 		return nil, entry, queued(entry, ctx.Err())
 	}
 
-	a := o.attempt(ctx, e)
+	var a *attempt
+	defer func() {
+		if a == nil { // a callback has panicked, and a server may outlive that
+			e.Unanswered = true
+			_ = o.store.Settle(storeCtx, []*driver.Result{{Entry: e, Action: driver.Reschedule}})
+		}
+	}()
+	a = o.attempt(ctx, e)
 	o.noteHold(e.Lane, a)
 	// A result that cannot be stored is not the caller's loss: the entry stays, and goes again under its key.
 	if resp = a.takeFinalResponse(); resp != nil {

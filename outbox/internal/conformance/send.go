@@ -126,6 +126,15 @@ var sendTests = map[string]func(*rig){
 		assert.Equal(r, []string{""}, s.Bodies())
 	},
 
+	"a callback that panics in Send leaves the entry to others": func(r *rig) {
+		s := r.server(Answer(503), Answer(200))
+		r.open(outbox.Config{Pause: func(*http.Response, error) time.Duration { panic("a bug") }})
+		assert.Panics(r, func() { _, _, _ = r.box.Send(Post(s.URL, "x"), outbox.Options{}) })
+		require.Len(r, r.list(outbox.Pending), 1)
+		r.deliver()
+		assert.True(r, r.outcome().Delivered)
+	},
+
 	"Send refuses what Enqueue refuses": func(r *rig) {
 		r.open(outbox.Config{})
 		_, _, err := r.box.Send(Post(nowhere, "", "Cookie", secret), outbox.Options{})
