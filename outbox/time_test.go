@@ -388,7 +388,7 @@ func TestBacklogOverAServersQuota(t *testing.T) {
 			box := open(t, newPath(t), outbox.Config{Client: client})
 			enqueueAll(t, box, 500, toHost("http://api.test"))
 			runFor(t, box, time.Hour)
-			assert.Zero(t, len(conformance.List(t, box, 0)), name)
+			assert.Empty(t, conformance.List(t, box, 0), name)
 		})
 	}
 }

@@ -11,6 +11,17 @@ import (
 	"github.com/steady/steady/outbox/internal/record"
 )
 
+func TestLaneName(t *testing.T) {
+	for name, lane := range map[string]driver.Lane{
+		"a.test\x021a2b":                {Host: "a.test", Partition: "1a2b"},
+		"a.test 0f\x01a \x02b":          {Host: "a.test", Seal: "0f", Label: "a \x02b"},
+		"a.test 0f\x021a2b\x01a\x01b c": {Host: "a.test", Seal: "0f", Partition: "1a2b", Label: "a\x01b c"},
+	} {
+		assert.Equal(t, name, laneName(lane))
+		assert.Equal(t, lane, parseLane(name))
+	}
+}
+
 // In both, the sum is made right, so that the input reaches the parser.
 
 func FuzzState(f *testing.F) {
