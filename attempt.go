@@ -69,7 +69,8 @@ func (c *call) attempt(o *outcome) {
 // traces reports whether the next request follows its connection. A healthy
 // call does not, since a trace allocates.
 func (c *call) traces() bool {
-	return c.sent > 0 || c.unsent != nil || c.onceOnly() || c.admission.Host.Conns.Watching(c.permit.At)
+	return c.sent > 0 || c.unsent != nil || c.onceOnly() || c.body.Streams() && c.seals() ||
+		c.admission.Host.Conns.Watching(c.permit.At)
 }
 
 func (c *call) purpose() conns.Purpose {
@@ -157,7 +158,7 @@ func (c *call) follow(ctx context.Context, a *attempt, purpose conns.Purpose) co
 		Chooser: a.use,
 		// Copies that run together cannot each rewind one stream.
 		Rewinds: c.resent < maxResends && c.body.Replayable() && (purpose != conns.Hedge || !c.body.Streams()),
-		Once:    once, Repeatable: c.repeatable(), HideGetBody: once && set.HidesGetBody.Load(),
+		Once:    once, Repeatable: c.repeatable(), HideGetBody: c.seals() || once && set.HidesGetBody.Load(),
 	}
 	return ctx
 }
@@ -179,7 +180,7 @@ func (c *call) equip(ctx context.Context, a *attempt, hedged bool) {
 	e.Timeout, e.Expiry = c.attemptTimeout()
 	e.Idle = c.policy.Timeout.Idle
 	cancels := hedged || e.Expiry != "" || e.Idle > 0 || a.trace != nil && a.trace.Once
-	a.cancelsToDecline = !cancels && a.trace != nil && a.use.MayDecline()
+	a.cancelsToDecline = !cancels && a.trace != nil && (a.use.MayDecline() || a.trace.HideGetBody && c.body.Streams())
 	if cancels || a.cancelsToDecline {
 		ctx, e.Cancel = context.WithCancelCause(ctx)
 	}
@@ -199,6 +200,9 @@ func (c *call) equip(ctx context.Context, a *attempt, hedged bool) {
 	}
 	if c.key.value != "" && inMemory {
 		a.usage.Watch(&a.req)
+		if a.trace == nil && c.seals() {
+			httpx.Seal(&a.req, c.admission.Host.Conns.Multiplexed.Load())
+		}
 	}
 	if a.trace != nil {
 		a.trace.Cancel = e.Cancel
@@ -246,6 +250,9 @@ func (c *call) settle(o *outcome, permit *host.Permit) {
 	if o.resp != nil {
 		c.dropResponse()
 		c.resp = o.resp
+		if c.seals() {
+			o.resp.Request.GetBody = c.req.GetBody
+		}
 		if a := o.attempt; a != nil && a.cancelsToDecline {
 			o.resp.Request = httpx.WithLifetime(c.req.Context(), o.resp.Request)
 		}
@@ -307,15 +314,15 @@ func (c *call) takeBody() {
 }
 
 // keep drains the response of an attempt that will be repeated, in case it is the last.
-// One that is too long or too slow for that is closed: a call that waits holds no connection.
+// One that is too long or too slow for that loses its body: a call that waits holds no connection.
 func (c *call) keep(*outcome) {
 	if c.resp != nil && !httpx.Drain(c.resp, c.caller()) {
-		c.dropResponse()
+		httpx.Discard(c.resp)
 	}
 }
 
 // rewind readies the request body for the next attempt, and reports false if it
-// cannot be sent again.
+// cannot be sent again. A response that has lost its body goes now.
 func (c *call) rewind() bool {
 	if c.sent == 0 {
 		return true
@@ -323,6 +330,9 @@ func (c *call) rewind() bool {
 	if err := c.body.Rewind(); err != nil {
 		c.err = after(err, c.err)
 		return false
+	}
+	if c.resp != nil && httpx.Discarded(c.resp) {
+		c.dropResponse()
 	}
 	return true
 }

@@ -113,6 +113,22 @@ func TestWaitingCallHoldsNoConnection(t *testing.T) {
 	}
 }
 
+func TestResponseOutlivesAWaitThatEndsInNoRetry(t *testing.T) {
+	onEachProtocol(t, func(t *testing.T, o steadytest.Options) {
+		for size, whole := range map[int]bool{10 << 10: true, 2 * mebibyte: false} {
+			page := strings.Repeat("x", size)
+			r := newRig(t, o.NewServer(t, steadytest.Respond(503, page)).Transport(), steady.Policy{Limit: steady.Limit{Rate: 0.01, Burst: 1}})
+			got := r.getWith(within(t, 10*time.Second))
+			assert.Equal(t, 503, got.status, got.err)
+			if whole {
+				assert.Equal(t, page, got.body)
+			} else {
+				assert.ErrorContains(t, got.err, "too long or too slow")
+			}
+		}
+	})
+}
+
 func TestPlaceIsFreedWithoutClose(t *testing.T) {
 	for name, tc := range map[string]struct {
 		method  string

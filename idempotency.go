@@ -109,6 +109,16 @@ func (c *call) inProgress(o *outcome) bool {
 // onceOnly reports whether net/http's own replays would break the policy.
 func (c *call) onceOnly() bool { return c.policy.Retry.Attempts == 1 || !c.repeatable() }
 
+// seals reports whether net/http is kept from replaying a keyed request, which it would
+// do once for each idle connection. Any other base may need GetBody, as to sign.
+func (c *call) seals() bool {
+	if c.key.value == "" || c.req.GetBody == nil || !httpx.HasBody(c.req) {
+		return false
+	}
+	_, direct := c.t.base().(*http.Transport)
+	return direct
+}
+
 // notRun reports whether a status says that the server did not run the request.
 // A 408 does not: timeout middleware sends it while the handler runs on.
 func notRun(status int) bool {
@@ -128,6 +138,16 @@ func (c *call) resends(o *outcome) bool {
 		return false
 	}
 	fate := a.fate(o.err)
+	if fate.Dropped && c.sent == 1 && c.seals() && !c.onceOnly() && c.body.Fault(a.upload) == nil {
+		// Most likely the server closed an idle connection, but nothing proves that.
+		// So this counts toward Retry.Attempts, and costs nothing else.
+		if c.caller().Err() != nil || c.body.Rewind() != nil {
+			return false
+		}
+		c.maybeSent, c.mayHaveRun, c.unsent = true, true, a
+		c.admission.Attempts++
+		return true
+	}
 	if !fate.Routine || c.resent >= maxResends && !fate.Declined || !c.body.Replayable() || c.body.Fault(a.upload) != nil {
 		return false
 	}
@@ -154,7 +174,10 @@ func (a *attempt) fate(err error) httpx.Fate {
 		return a.trace.Fate(err)
 	}
 	routine := err != nil && a.req.GetBody == nil && httpx.HasBody(&a.req) && httpx.Unprocessed(err)
-	return httpx.Fate{Routine: routine, Unsent: routine, Replayed: a.usage.Resent() || a.replays.Load() > 0}
+	return httpx.Fate{
+		Routine: routine, Unsent: routine, Dropped: errors.Is(err, httpx.ErrReplayStopped),
+		Replayed: a.usage.Resent() || a.replays.Load() > 0,
+	}
 }
 
 func newUUID(*http.Request) string {

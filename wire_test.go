@@ -1,6 +1,7 @@
 package steady_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -73,12 +74,16 @@ func onEachOnceOnly(t *testing.T, test func(*testing.T, resendRoute, steady.Poli
 // withIdleConns returns a server that resets every request but the first n,
 // and a transport that has used those to pool n connections.
 func withIdleConns(t *testing.T, n int) (*steadytest.Server, *http.Transport) {
+	return withIdleConnsThen(t, n, steadytest.Reset())
+}
+
+func withIdleConnsThen(t *testing.T, n int, then http.Handler) (*steadytest.Server, *http.Transport) {
 	var arrived, done sync.WaitGroup
 	arrived.Add(n)
 	srv := steadytest.NewServer(t, steadytest.Times(n, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
 		arrived.Done()
 		arrived.Wait()
-	})), steadytest.Reset())
+	})), then)
 	base := srv.Transport()
 	t.Cleanup(base.CloseIdleConnections)
 	for range n {
@@ -108,6 +113,76 @@ func TestOnceOnlyHoldsWhenReusedConnectionsDie(t *testing.T) {
 		assert.True(t, e.MaybeSent)
 		assert.NotErrorIs(t, e, context.Canceled)
 	})
+}
+
+func TestKeyedPostKeepsToAttemptsOnTheWire(t *testing.T) {
+	for _, attempts := range []int{2, 3, 0} {
+		p, want := steady.Policy{Retry: steady.Retry{Attempts: attempts, BaseDelay: steady.Off}}, cmp.Or(attempts, 6)
+		for _, kind := range []string{"in memory", "stream"} {
+			for _, warm := range []bool{false, true} { // a host that has answered is not traced
+				post := func(t *testing.T, base *http.Transport) {
+					r, req := newRig(t, base, p), newRequest(t, http.MethodPost, apiURL, strings.NewReader("order"))
+					if kind == "stream" {
+						req.Body, req.GetBody = oneShot("order"), func() (io.ReadCloser, error) { return oneShot("order"), nil }
+					}
+					if warm {
+						r.get()
+					}
+					e := steadyError(t, r.do(req).err)
+					assert.True(t, e.MaybeSent)
+					assert.Equal(t, want, e.Attempts)
+				}
+				name := fmt.Sprintf("%d/%s/warm=%t", attempts, kind, warm)
+				t.Run("HTTP1/"+name, func(t *testing.T) {
+					var posts atomic.Int32
+					_, base := withIdleConnsThen(t, 10, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+						if r.Method == http.MethodPost {
+							posts.Add(1)
+							steadytest.Reset().ServeHTTP(w, r)
+						}
+					}))
+					post(t, base)
+					assert.EqualValues(t, want, posts.Load())
+				})
+				t.Run("HTTP2/"+name, func(t *testing.T) {
+					srv, gets := &frameServer{steps: slices.Repeat([]frameStep{resetStream(codeProtocol)}, 20)}, 0
+					if warm {
+						srv.steps[0], gets = nil, 1
+					}
+					post(t, srv.transport(t))
+					assert.EqualValues(t, gets+want, srv.requests.Load())
+				})
+			}
+		}
+	}
+}
+
+func TestKeyedPostPaysNothingForAConnectionThatDiedIdle(t *testing.T) {
+	for _, warm := range []bool{false, true} {
+		var posts atomic.Int32
+		_, base := withIdleConnsThen(t, 1, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodPost && posts.Add(1) == 1 {
+				steadytest.Reset().ServeHTTP(w, r)
+			}
+		}))
+		r, calls := newRig(t, base, steady.Policy{}), int64(1)
+		if warm {
+			r.get()
+			calls++
+		}
+		assert.Equal(t, 200, r.post("order").status)
+		assertNoTrouble(t, r, calls)
+	}
+}
+
+func TestGoAwayLeavesAnUntracedPostAllItsAttempts(t *testing.T) {
+	srv := &frameServer{steps: []frameStep{nil, goAwayBefore, resetStream(codeInternal)}}
+	r := newRig(t, srv.transport(t), steady.Policy{Retry: steady.Retry{Attempts: 2, BaseDelay: steady.Off}})
+	r.get()
+	resp, err := r.RoundTrip(newRequest(t, http.MethodPost, apiURL, strings.NewReader("order")))
+	require.NoError(t, err)
+	defer resp.Body.Close()
+	assert.NotNil(t, resp.Request.GetBody)
 }
 
 func TestDialErrorAfterAReplayProvesNothing(t *testing.T) {

@@ -59,6 +59,14 @@ func TestReadingAheadLosesNothing(t *testing.T) {
 	}
 }
 
+func TestShortBodyIsLentWhenTheBudgetIsSpent(t *testing.T) {
+	text, c := strings.Repeat("x", maxUnsized), newCaller()
+	require.True(t, c.Memory.Take(memory.Limit, 0))
+	resp := respond(-1, strings.NewReader(text))
+	defer Lend(resp, c)()
+	assert.Equal(t, text, readAll(t, resp.Body))
+}
+
 func TestDrainGivesUpOnASlowBodyAndCloseRefunds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, _ := io.Pipe()

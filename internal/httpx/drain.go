@@ -1,6 +1,7 @@
 package httpx
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"sync"
@@ -186,6 +187,22 @@ func Drain(resp *http.Response, c *Caller) bool {
 	defer k.mu.Unlock()
 	return k.err == io.EOF && k.pay(int64(cap(k.head))) //nolint:errorlint // a Reader never wraps EOF
 }
+
+var errDiscarded = errors.New("steady: the response body was too long or too slow to keep during the wait for a retry")
+
+type discardedBody struct{}
+
+func (discardedBody) Read([]byte) (int, error) { return 0, errDiscarded }
+func (discardedBody) Close() error             { return nil }
+
+// Discard closes resp's body, and leaves one whose Read says why.
+func Discard(resp *http.Response) {
+	resp.Body.Close()
+	resp.Body = discardedBody{}
+}
+
+// Discarded reports whether resp has been through [Discard].
+func Discarded(resp *http.Response) bool { return resp.Body == discardedBody{} }
 
 // ReadAhead reads resp's body into memory until it ends or is longer than limit, or
 // the caller's time or memory runs out. It returns the error that broke the body, if one did.

@@ -57,7 +57,11 @@ func (b *lentBody) Read(p []byte) (int, error) {
 	b.used = true
 	head, err := b.kept.state()
 	if b.offset == len(head) && err == nil && b.offset <= maxLent && time.Now().Before(b.until) {
-		b.caller.Sleep(b.until, b.kept.fill(int64(b.offset)+1, maxLent+1, b.caller.Memory))
+		budget := b.caller.Memory
+		if b.offset <= maxUnsized { // the verdict on a short body must not depend on what other calls hold
+			budget = nil
+		}
+		b.caller.Sleep(b.until, b.kept.fill(int64(b.offset)+1, maxLent+1, budget))
 		head, err = b.kept.state()
 	}
 	switch {

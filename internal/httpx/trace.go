@@ -48,7 +48,7 @@ type Trace struct {
 	Once       bool // net/http may resend it only if it did not run
 	Repeatable bool // under Once, a second run would do no harm
 
-	// HideGetBody sends a Once request without GetBody. net/http then resends no
+	// HideGetBody sends the request without GetBody. net/http then resends no
 	// body by itself, and its error says why it wanted to. See [Trace.SparesGetBody].
 	HideGetBody bool
 
@@ -79,7 +79,7 @@ type try struct {
 // Start makes req, which must be a copy of ours, report to t.
 func (t *Trace) Start(req *http.Request) {
 	t.hasBody = HasBody(req)
-	if t.Once && t.hasBody {
+	if (t.Once || t.HideGetBody) && t.hasBody {
 		t.watchBody(req)
 	}
 	t.hasGetBody, t.replayable = req.GetBody != nil, replayable(req)
@@ -107,8 +107,10 @@ func (t *Trace) hooks() *httptrace.ClientTrace {
 		WroteHeaders:         func() { locked(func() { t.try.wrote = true }) },
 		GotFirstResponseByte: func() { locked(func() { t.try.answered = true }) },
 	}
-	if t.Once {
+	if t.watchesBody {
 		hooks.WroteRequest = func(info httptrace.WroteRequestInfo) { locked(func() { t.try.writeFailed = info.Err != nil }) }
+	}
+	if t.Once {
 		hooks.Got1xxResponse = t.gotInterim
 	}
 	return hooks
@@ -232,6 +234,7 @@ type Fate struct {
 	Unsent    bool // proof that the server did not run it
 	Declined  bool // it was taken back from its last connection
 	Routine   bool // it failed only as connections come and go, and can go again at once
+	Dropped   bool // a reused HTTP/1 connection died under it, with no answer
 	Replayed  bool // net/http sent it again after it may have run
 	Stopped   bool // it was about to, and was stopped
 	Untrusted bool // a callback of the tls.Config refused the server
@@ -249,6 +252,7 @@ func (t *Trace) Fate(err error) Fate {
 	f.Declined = last.declined && (!last.conn.Multiplexed || !last.wrote) // a base may ignore the cancellation
 	f.Routine = f.Declined || Unprocessed(err) || last.conn.Reused && t.tookNoByte()
 	f.Unsent = f.Routine || !last.got
+	f.Dropped = !f.Unsent && last.conn.Reused && !last.conn.Multiplexed && !last.answered && !IsTimeout(err)
 	f.Untrusted = !last.got && refusedByCallback(t.handshake, err)
 	return f
 }
@@ -260,6 +264,16 @@ func (t *Trace) SparesGetBody() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.spares
+}
+
+// Seal keeps an [http.Transport] from sending req's body again, with no trace. HTTP/2
+// then says why it wanted to: see [Unprocessed]. HTTP/1 does not, so there it gets
+// a GetBody that fails with [ErrReplayStopped], which at least shows that it did.
+func Seal(req *http.Request, multiplexed bool) {
+	req.GetBody = nil
+	if !multiplexed {
+		req.GetBody = func() (io.ReadCloser, error) { return nil, ErrReplayStopped }
+	}
 }
 
 // CountReplays counts in n the times that net/http sends a request again by itself:

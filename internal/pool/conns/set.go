@@ -50,15 +50,17 @@ type Set struct {
 	// HidesGetBody is set once the base has shown that it can do without; see [httpx.Trace].
 	HidesGetBody atomic.Bool
 
-	mu          sync.Mutex
-	traceable   bool // the base fires httptrace hooks
-	multiplexed bool // the last connection that was seen is one that requests share
-	addresses   *Addresses
-	conns       map[httpx.ConnID]*conn
-	shared      httpx.Conn    // the last that a request took, if it is thought to be alive
-	redial      chan struct{} // from its retirement until redialer has the next
-	redialer    *Use
-	spent       stat.Sum
+	// Multiplexed is set if the last connection that was seen is one that requests share.
+	Multiplexed atomic.Bool
+
+	mu        sync.Mutex
+	traceable bool // the base fires httptrace hooks
+	addresses *Addresses
+	conns     map[httpx.ConnID]*conn
+	shared    httpx.Conn    // the last that a request took, if it is thought to be alive
+	redial    chan struct{} // from its retirement until redialer has the next
+	redialer  *Use
+	spent     stat.Sum
 
 	answeredAt, failedAt, leftAt time.Time
 	untraced                     untraced
@@ -191,7 +193,7 @@ func (s *Set) Failed(now time.Time, u *Use, f Failure) (v Verdict) {
 		}
 	}
 	inFlight := u == nil && !f.SentAt.After(s.roundAt) || u != nil && u.round < s.round
-	together := s.multiplexed && inFlight && s.rounds > 0 && s.rounds < doubtRounds
+	together := s.Multiplexed.Load() && inFlight && s.rounds > 0 && s.rounds < doubtRounds
 	v.Local = s.affords(now, maxStrikes) && (together || u != nil && s.hopeElsewhere(now, u))
 	if !v.Local {
 		s.rounds, s.roundAt, s.round = s.rounds+1, now, s.round+1

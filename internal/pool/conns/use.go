@@ -97,7 +97,8 @@ func (u *Use) choose(now time.Time, picked httpx.Conn, firm bool) bool {
 	s := u.set
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.traceable, s.multiplexed = true, picked.Multiplexed
+	s.traceable = true
+	s.Multiplexed.Store(picked.Multiplexed)
 	u.endRedial()
 	c := s.find(now, picked)
 	// One that comes back after it was declined could not be retired.
