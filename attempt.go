@@ -274,7 +274,12 @@ func (c *call) record(o *outcome, permit *host.Permit) {
 	// A breaker whose Failures were set counts every one, and a probe speaks for the host.
 	c.local = verdict.Local && c.policy.Breaker.Failures == 0 && !permit.Probe()
 	if c.local {
-		result.Outcome = breaker.Unknown // the pacer still hears of a 503, which may be a rate limit
+		result.Outcome = breaker.Unknown
+		// The pacer still hears of a 503, which may be a rate limit. But a bad pod
+		// fails every stream of a new connection at once, which would pass for one.
+		if verdict.Unproven {
+			result.Refusal = host.NotRefused
+		}
 	}
 	if o.resp == nil {
 		permit.Slot.Release()

@@ -60,6 +60,29 @@ func TestWhenAConnectionIsLeft(t *testing.T) {
 	}
 }
 
+func TestBadPodOnANewHTTP2ConnectionIsNoRateLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const workers = 16
+		bad := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			time.Sleep(time.Millisecond)
+			w.WriteHeader(http.StatusServiceUnavailable)
+		})
+		base := steadytest.Options{InMemory: true, HTTP2: true}.NewServer(t, steadytest.Times(workers, bad), steadytest.Status(200)).Transport()
+		r, start := newRig(t, base, steady.Policy{}), time.Now()
+		var done sync.WaitGroup
+		for range workers {
+			done.Go(func() {
+				for range 15 {
+					assert.Equal(t, 200, r.get().status)
+				}
+			})
+		}
+		done.Wait()
+		assert.Zero(t, r.host().Pace)
+		assert.Less(t, time.Since(start), time.Second)
+	})
+}
+
 func TestCallsOfOneAttemptLeaveAConnectionToo(t *testing.T) {
 	onEachProtocol(t, func(t *testing.T, o steadytest.Options) {
 		srv := o.NewServer(t, steadytest.Times(2, steadytest.Status(502)), steadytest.Status(200))

@@ -40,9 +40,8 @@ func connOf(info httptrace.GotConnInfo) Conn {
 	}
 	if secure, ok := info.Conn.(*tls.Conn); ok {
 		c.conn, c.Multiplexed = secure.NetConn(), secure.ConnectionState().NegotiatedProtocol == "h2"
-	} else {
-		c.Multiplexed = calledByHTTP2()
 	}
+	c.Multiplexed = c.Multiplexed || calledByHTTP2()
 	return c
 }
 
@@ -53,7 +52,7 @@ func addrString(a net.Addr) string {
 	return a.String()
 }
 
-// calledByHTTP2 looks at who fired the hook, since without TLS nothing in
+// calledByHTTP2 looks at who fired the hook, since without ALPN nothing in
 // GotConnInfo shows the protocol. A test pins the name.
 func calledByHTTP2() bool {
 	var stack [24]uintptr // room for the caller's own traces, which wrap ours

@@ -133,3 +133,29 @@ func TestKindsOfError(t *testing.T) {
 		assert.Equal(t, refused, refusedByCallback(err, err), err)
 	}
 }
+
+// Taken for HTTP/1, it would be closed under its other streams when it is declined.
+func TestHTTP2IsKnownOnTLSWithoutALPN(t *testing.T) {
+	secure := httptest.NewTLSServer(nil) // for its certificate
+	defer secure.Close()
+	protocols := new(http.Protocols)
+	protocols.SetUnencryptedHTTP2(true)
+	srv := httptest.NewUnstartedServer(http.NotFoundHandler())
+	srv.Config.Protocols = protocols
+	srv.Listener = plainListener{tls.NewListener(srv.Listener, &tls.Config{Certificates: secure.TLS.Certificates})}
+	srv.Start()
+	defer srv.Close()
+	dialer := &tls.Dialer{Config: &tls.Config{RootCAs: secure.Client().Transport.(*http.Transport).TLSClientConfig.RootCAs}}
+	w := &wire{t: t, url: srv.URL, base: &http.Transport{Protocols: protocols, DialContext: dialer.DialContext}}
+	defer w.base.CloseIdleConnections()
+	conn, _ := w.send(takesAny)
+	assert.True(t, conn.Multiplexed)
+}
+
+// plainListener hides TLS from the server, as a proxy that ends it would.
+type plainListener struct{ net.Listener }
+
+func (l plainListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return struct{ net.Conn }{conn}, err
+}

@@ -163,6 +163,7 @@ type Failure struct {
 // A Verdict is what follows from a failure.
 type Verdict struct {
 	Local    bool          // it may be that of one connection or address, and says little of the host
+	Unproven bool          // its connection is one that requests share, and has never answered
 	SetAside time.Duration // for how long its address has just been set aside, if it has
 }
 
@@ -189,7 +190,7 @@ func (s *Set) Failed(now time.Time, u *Use, f Failure) (v Verdict) {
 	default:
 		v.SetAside = s.strike(now, u, strikes)
 		if u.conn != nil {
-			u.conn.heardAt = now
+			u.conn.heardAt, v.Unproven = now, s.Multiplexed.Load() && !u.conn.answered
 		}
 	}
 	inFlight := u == nil && !f.SentAt.After(s.roundAt) || u != nil && u.round < s.round
