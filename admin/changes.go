@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/steady/steady/outbox"
 )
 
 // countView is the step before a change to all the entries that match.
@@ -114,6 +116,9 @@ func (h *handler) changeAll(r *http.Request, action string) (view, error) {
 	f, err := parseFilter(q)
 	if err != nil {
 		return nil, err
+	}
+	if q.Has("at_most") && f.Status == outbox.Failed {
+		f.FailedBefore = time.Now() // a long change would also take those that fail while it runs
 	}
 	if err := h.checkCount(ctx, f, q); err != nil {
 		return nil, err

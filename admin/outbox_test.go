@@ -2,6 +2,7 @@ package admin_test
 
 import (
 	"bytes"
+	"context"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -120,6 +121,32 @@ func TestDeletingAllRefusesMoreThanWasShown(t *testing.T) {
 	assert.Equal(t, http.StatusConflict, w.Code)
 	assert.Contains(t, w.Body.String(), "2 entries match now, not 1")
 	assert.Equal(t, 2, r.stored())
+}
+
+// A failingContext has an entry fail whenever the outbox looks at it, which it does before each step.
+type failingContext struct {
+	context.Context
+	failOne func()
+}
+
+func (c failingContext) Err() error {
+	c.failOne()
+	return c.Context.Err()
+}
+
+func TestDeletingAllSparesWhatFailsMeanwhile(t *testing.T) {
+	r := outboxRig(t, outbox.Config{}, steadytest.Status(400))
+	failOne := func() {
+		r.enqueue(api, outbox.Options{})
+		r.drain()
+	}
+	failOne()
+	req := httptest.NewRequestWithContext(failingContext{t.Context(), failOne}, http.MethodPost, "/?action=delete-all&status=failed&at_most=2&format=json", nil)
+	assert.JSONEq(t, `{"changed": 1}`, r.serve(req).Body.String())
+	assert.NotZero(t, r.stored())
+
+	_, err := r.Outbox.DeleteAll(t.Context(), outbox.Filter{FailedBefore: time.Now()})
+	assert.ErrorContains(t, err, "needs the Status Failed")
 }
 
 func TestReplaysAllThatMatch(t *testing.T) {

@@ -26,18 +26,23 @@ type Filter struct {
 	Label  string
 
 	CreatedAfter, CreatedBefore time.Time
+
+	FailedBefore time.Time // only with the Status Failed
 }
 
 func (f Filter) forStore() (driver.Filter, error) {
 	if f.Status < 0 || f.Status > Failed {
 		return driver.Filter{}, fmt.Errorf("outbox: cannot look for %v", f.Status)
 	}
+	if !f.FailedBefore.IsZero() && f.Status != Failed {
+		return driver.Filter{}, errors.New("outbox: FailedBefore needs the Status Failed")
+	}
 	if !isText(f.Host) || !isText(f.Label) {
 		return driver.Filter{}, errors.New("outbox: the host and the label to look for must be UTF-8, without NUL")
 	}
 	return driver.Filter{
 		Status: driver.Status(f.Status), Host: strings.ToLower(f.Host), Label: f.Label,
-		CreatedAfter: f.CreatedAfter, CreatedBefore: f.CreatedBefore,
+		CreatedAfter: f.CreatedAfter, CreatedBefore: f.CreatedBefore, FailedBefore: f.FailedBefore,
 	}, nil
 }
 

@@ -82,8 +82,8 @@ func usagef(format string, args ...any) error {
 	return exitError{fmt.Errorf(format, args...), exitUsage}
 }
 
-// secrets are a URL's user and query, and the password of a connection string.
-var secrets = regexp.MustCompile(`(://)\S*(@)|(\?)[^\s"]+|(?i:(password\s*=)).*`)
+// secrets are a URL's user and query, also with its scheme mistyped or missing, and the password of a connection string.
+var secrets = regexp.MustCompile(`(:/*)\S*(@)|(\?)[^\s"]+|(?i:(password\s*=)).*`)
 
 // hideSecrets is for text that may quote an argument.
 func hideSecrets(s string) string { return secrets.ReplaceAllString(s, "$1$3$4[hidden]$2") }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -73,6 +74,7 @@ func run(ctx context.Context, c *console, args []string) error {
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 100}), kong.BindFor(ctx))
 	command, err := parser.Parse(args)
 	if err != nil {
+		c.json = slices.Contains(args, "--json")
 		return usagef("%s (see steady --help)", hideSecrets(err.Error()))
 	}
 	c.json = line.JSON

@@ -133,3 +133,7 @@ func TestBadUsage(t *testing.T) {
 		t.Run(args, func(t *testing.T) { run(t, strings.Fields(args)...).fails(t, 2, message) })
 	}
 }
+
+func TestBadUsageAsJSON(t *testing.T) {
+	run(t, "outbox", "list", "f", "--status=dead", "--json").fails(t, 2, `{"error":"--status must be one of`)
+}

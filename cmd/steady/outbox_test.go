@@ -196,7 +196,9 @@ func TestLogins(t *testing.T) {
 func TestAPasswordForPostgresIsNotRepeated(t *testing.T) {
 	wrong := strings.Replace(cluster.URL, "postgres@", "nobody:SECRET@", 1)
 	env{"DB=" + wrong}.run(t, "outbox", "stats", "env:DB").fails(t, 4, `"nobody" does not exist`)
-	run(t, "outbox", "stats", "host=db password=SECRET").fails(t, 4, "there is no outbox")
+	for _, mistyped := range []string{"host=db password=SECRET", "postgres:/app:SECRET@db/shop", "app:SECRET@db/shop"} {
+		run(t, "outbox", "stats", mistyped).fails(t, 4, "there is no outbox")
+	}
 }
 
 func TestAReadOnlyPageRefuses(t *testing.T) {
@@ -228,4 +230,10 @@ func TestAURLThatIsNotTheAdminPage(t *testing.T) {
 		}
 	}
 	assert.Empty(t, elsewhere.Requests())
+}
+
+func TestOnlyOneRedirectIsFollowed(t *testing.T) {
+	server := steadytest.NewServer(t, http.RedirectHandler("/steady/?login=1", http.StatusFound))
+	store{server.URL + "/steady"}.run(t, "stats").fails(t, 4, "302 Found")
+	assert.Len(t, server.Requests(), 2)
 }

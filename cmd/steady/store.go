@@ -166,7 +166,7 @@ func openAdmin(ctx context.Context, location string) (*client, error) {
 	c := &client{url: u, header: header, close: func() {}}
 	c.http = &http.Client{CheckRedirect: func(next *http.Request, via []*http.Request) error {
 		// A mux adds a missing slash. Any other redirect would take the login elsewhere.
-		if to := next.URL; via[0].Method == http.MethodGet && to.Scheme == u.Scheme && to.Host == u.Host && to.Path == u.Path+"/" {
+		if to := next.URL; len(via) == 1 && via[0].Method == http.MethodGet && to.Scheme == u.Scheme && to.Host == u.Host && to.Path == u.Path+"/" {
 			c.url = to
 			return nil
 		}

@@ -96,3 +96,9 @@ func TestFetchSparesATerminalButNotAPipe(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, controls, string(piped))
 }
+
+func TestTheNullDeviceIsNoTerminal(t *testing.T) {
+	store := stockedFile(t, nil)
+	require.NoError(t, env{}.command("outbox", "replay", store[0], "--status=failed").Run())
+	assert.Empty(t, store.ids(t, "--status=failed"))
+}

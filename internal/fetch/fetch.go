@@ -14,6 +14,7 @@ import (
 
 	"github.com/steady/steady"
 	"github.com/steady/steady/internal/fetch/terminal"
+	"github.com/steady/steady/internal/secret"
 )
 
 // Options say where a resource and the account of its fetching go.
@@ -30,8 +31,8 @@ type Options struct {
 func Get(ctx context.Context, target string, o Options) error {
 	ctx = steady.WithPolicy(ctx, steady.Policy{Timeout: steady.Timeout{Attempt: o.Timeout, Idle: o.Timeout}})
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
-	if err != nil {
-		return withoutURL(err)
+	if err != nil { // its text may quote a part of a password
+		return errors.New("the URL cannot be read: check its port, and percent-encode any special character")
 	}
 	if req.URL.Scheme != "http" && req.URL.Scheme != "https" {
 		return errors.New("the URL must begin with http:// or https://")
@@ -67,18 +68,25 @@ func Get(ctx context.Context, target string, o Options) error {
 
 // withoutURL drops the URL that net/http adds to an error: its query may be secret.
 func withoutURL(err error) error {
-	if u := (*url.Error)(nil); errors.As(err, &u) {
-		return u.Err
+	if own := (*steady.Error)(nil); errors.As(err, &own) {
+		return own
 	}
-	return err
+	if u := (*url.Error)(nil); errors.As(err, &u) {
+		err = u.Err
+	}
+	return errors.New(secret.HideURL(err.Error())) // the client quotes a Location that it cannot read
 }
 
 // save gives the file its name only once it is whole.
 func save(name string, body io.Reader) error {
-	if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() {
+	mode := os.FileMode(0o666)
+	if info, err := os.Stat(name); err == nil {
+		mode = info.Mode() // a private file stays private
+	}
+	if !mode.IsRegular() {
 		return fmt.Errorf("%s is not a regular file", name) // a rename would replace it
 	}
-	part, err := os.OpenFile(fmt.Sprintf("%s.%d.part", name, os.Getpid()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	part, err := os.OpenFile(fmt.Sprintf("%s.%d.part", name, os.Getpid()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode.Perm())
 	if err != nil {
 		return err
 	}

@@ -96,3 +96,23 @@ func TestTimeoutEndsASilentAttempt(t *testing.T) {
 		assert.Equal(t, "hello", stdout.String())
 	})
 }
+
+func TestAPrivateFileStaysPrivate(t *testing.T) {
+	name := filepath.Join(t.TempDir(), "key")
+	require.NoError(t, os.WriteFile(name, nil, 0o600))
+	before, err := os.Stat(name)
+	require.NoError(t, err)
+	require.NoError(t, save(name, strings.NewReader(content)))
+	after, err := os.Stat(name)
+	require.NoError(t, err)
+	assert.Equal(t, before.Mode(), after.Mode())
+}
+
+func TestAURLThatCannotBeReadIsNotQuoted(t *testing.T) {
+	base := serving(t, steadytest.Header("Location", "http://files.example.com:x/?sig=SECRET", steadytest.Status(302)))
+	for url, want := range map[string]string{target: "Location", "http://ann:SECRET/x@files.example.com/": "cannot be read"} {
+		err := Get(t.Context(), url, Options{Base: base, Stderr: io.Discard})
+		require.ErrorContains(t, err, want)
+		assert.NotContains(t, err.Error(), "SECRET")
+	}
+}

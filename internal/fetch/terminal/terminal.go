@@ -13,14 +13,15 @@ import (
 	"unicode/utf8"
 )
 
-// Is reports whether stream is a terminal, or another character device.
+// Is reports whether stream is a terminal, or another character device than the null one.
 func Is(stream any) bool {
 	f, ok := stream.(*os.File)
 	if !ok {
 		return false
 	}
 	info, err := f.Stat()
-	return err == nil && info.Mode()&os.ModeCharDevice != 0
+	null, _ := os.Stat(os.DevNull) // nil is the same as no file
+	return err == nil && info.Mode()&os.ModeCharDevice != 0 && !os.SameFile(info, null)
 }
 
 // active reports whether a terminal would act on r: move the cursor, start an escape sequence, or reorder the line.
