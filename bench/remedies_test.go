@@ -32,9 +32,6 @@ var (
 	noRestraint = policy("`Retry.Budget: Off`, `Breaker.Failures: Off`", steady.Policy{
 		Retry: steady.Retry{Budget: steady.Off}, Breaker: steady.Breaker{Failures: steady.Off},
 	})
-	plainRetries = policy("`Retry.Budget`, `Breaker.Failures` and `Limit.Rate` all `Off`", steady.Policy{
-		Retry: steady.Retry{Budget: steady.Off}, Breaker: steady.Breaker{Failures: steady.Off}, Limit: steady.Limit{Rate: steady.Off},
-	})
 	longHold = policy("`Breaker.Hold: 1m`, `Retry.Budget: Off`", steady.Policy{
 		Breaker: steady.Breaker{Hold: time.Minute}, Retry: steady.Retry{Budget: steady.Off},
 	})

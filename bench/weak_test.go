@@ -102,7 +102,7 @@ func TestWeakShedding(t *testing.T) {
 }
 
 func TestWeakMostlyFailing(t *testing.T) {
-	weakSpot(t, "mostlyfailing", defaults, plainRetries, func(c *cell) {
+	weakSpot(t, "mostlyfailing", defaults, noRestraint, func(c *cell) {
 		c.minute("70pct/", flaky(0.7, unavailable))
 		c.minute("90pct/", flaky(0.9, unavailable))
 		c.minute("50pct-hint-2s/", flaky(0.5, reply{status: http.StatusServiceUnavailable, retryAfter: "2"}))
