@@ -159,8 +159,19 @@ func burstServer(t *testing.T, streams int, h http.HandlerFunc) *http.Transport 
 	t.Cleanup(func() { srv.Close() })
 	return &http.Transport{Protocols: protocols, DialContext: func(context.Context, string, string) (net.Conn, error) {
 		conn, err := net.Dial("tcp", listener.Addr().String())
-		return &link{Conn: conn, delay: 50 * time.Millisecond}, err
+		return unacknowledged{&link{Conn: conn, delay: 50 * time.Millisecond}}, err
 	}}
+}
+
+// unacknowledged drops the client's SETTINGS acknowledgement. On a stalled machine a stream can
+// follow it, and Go's server then answers PROTOCOL_ERROR, which proves nothing, in place of REFUSED_STREAM.
+type unacknowledged struct{ net.Conn }
+
+func (c unacknowledged) Write(p []byte) (int, error) {
+	if string(p) == "\x00\x00\x00\x04\x01\x00\x00\x00\x00" {
+		return len(p), nil
+	}
+	return c.Conn.Write(p)
 }
 
 func TestColdBurstPastTheStreamLimit(t *testing.T) {

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/steady/steady/internal/secret"
 )
 
 const (
@@ -52,7 +54,11 @@ func (o *Outbox) readAnswer(a *attempt) {
 	resp := *a.resp
 	a.resp, a.answer, resp.Body = &resp, b, io.NopCloser(b)
 
-	if text := b.start(o.cfg.ExcerptBytes); a.recorded && len(text) > 0 {
+	if text := b.start(maxDiscard); a.recorded && len(text) > 0 && o.cfg.ExcerptBytes > 0 {
+		if resp.Request != nil { // a server may repeat what it was sent
+			text = []byte(secret.RedactText(string(text), resp.Request))
+		}
+		text = text[:min(len(text), o.cfg.ExcerptBytes)]
 		line := &a.Entry.History[len(a.Entry.History)-1]
 		line.Excerpt, line.Seal = o.codec.SealExcerpt(a.Entry, text)
 	}

@@ -28,6 +28,15 @@ func Redact(err error, req *http.Request) error {
 			text = strings.ReplaceAll(text, u, HideURL(u))
 		}
 	}
+	text = RedactText(text, req)
+	if text == err.Error() {
+		return err
+	}
+	return &redactedError{text, err}
+}
+
+// RedactText takes req's query and credentials out of text.
+func RedactText(text string, req *http.Request) string {
 	if query := req.URL.RawQuery; strings.Contains(query, "=") {
 		text = strings.ReplaceAll(text, query, hidden)
 	}
@@ -42,10 +51,7 @@ func Redact(err error, req *http.Request) error {
 			text = strings.ReplaceAll(text, v, hidden)
 		}
 	}
-	if text == err.Error() {
-		return err
-	}
-	return &redactedError{text, err}
+	return text
 }
 
 type redactedError struct {

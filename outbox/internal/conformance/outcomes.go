@@ -94,6 +94,18 @@ var outcomeTests = map[string]func(*rig){
 		}
 	},
 
+	"an excerpt does not repeat a credential": func(r *rig) {
+		client := &http.Client{Transport: Transport(func(req *http.Request) (*http.Response, error) {
+			req = req.Clone(req.Context())
+			req.Header.Set("Authorization", "Bearer "+secret)
+			return http.DefaultTransport.RoundTrip(req)
+		})}
+		r.open(outbox.Config{Client: client, ExcerptBytes: 14})
+		e := r.enqueue(Post(r.server(reply(400, "bad: "+secret+"!!")).URL, "x"))
+		r.drain()
+		assert.Equal(r, "bad: [hidden]!", r.history(e.ID)[0].Excerpt)
+	},
+
 	"Pause spends no attempt": func(r *rig) {
 		errToken := errors.New("no token")
 		var calls atomic.Int32
