@@ -320,7 +320,7 @@ func (c *call) takeBody() {
 
 // keep drains the response of an attempt that will be repeated, in case it is the last.
 // One that is too long or too slow for that loses its body: a call that waits holds no connection.
-func (c *call) keep(*outcome) {
+func (c *call) keep() {
 	if c.resp != nil && !httpx.Drain(c.resp, c.caller()) {
 		httpx.Discard(c.resp)
 	}

@@ -125,7 +125,7 @@ func (c *call) wait(o *outcome, wait time.Duration) {
 	now := time.Now()
 	c.admission.Retrying(wait)
 	c.emit(Event{Kind: EventRetry, Status: o.status(), Err: o.err, Reason: o.cause, Wait: wait})
-	c.keep(o)
+	c.keep()
 	c.caller().Sleep(now.Add(wait), nil)
 }
 
