@@ -74,8 +74,9 @@ type Retry struct {
 	MaxRetryAfter time.Duration
 
 	// Budget is the retries that a host earns with each success. Only retries
-	// that do not end in success are charged, and not those that pacing or the
-	// breaker bounds already. The default is 0.3. Off removes the limit.
+	// that do not end in success are charged, and not those of a rate limit or of a
+	// breaker's probe. The default is 0.3, and also spares those that pacing or the
+	// breaker bounds. Off removes the limit.
 	Budget float64
 
 	// A request body with no GetBody that cannot seek is recorded as it is

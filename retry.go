@@ -73,7 +73,9 @@ func (c *call) readOnly() bool {
 // nextBackoff is the wait after o, beyond the server's hint.
 func (c *call) nextBackoff(o *outcome) time.Duration {
 	given := c.policy.given.Retry.BaseDelay
-	c.backoff.charge(c.spent())
+	if given == 0 && c.policy.given.Retry.Multiplier == 0 {
+		c.backoff.charge(c.spent())
+	}
 	wait := c.backoff.next(o.schedule(&c.policy.Retry, given))
 	if deadline := c.caller().Deadline(); given == 0 && o.health == breaker.Throttled && !deadline.IsZero() {
 		return min(wait, time.Until(deadline)/4) // pacing spaces these retries, so they can be made in time

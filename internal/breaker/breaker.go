@@ -93,7 +93,8 @@ func (b *Breaker) Meet() { b.met++ }
 
 // Allow lets an attempt through, or not.
 func (b *Breaker) Allow(now time.Time, s *Settings, a Attempt) (Permit, bool) {
-	if s.Disabled {
+	// Failures that no call has cared to check for so long are no reason to turn one away.
+	if s.Disabled || b.state == Open && s.adaptive() && now.Sub(b.NextProbe(s)) > LongestHold {
 		b.close()
 	}
 	switch {

@@ -27,7 +27,7 @@ type Result struct {
 	Outcome   Outcome
 	Took      time.Duration
 	Answered  bool   // there was a response
-	Route     uint64 // needed only with a failure that was answered
+	Route     uint64 // needed only with a failure that was answered or abandoned
 	Abandoned bool   // the caller's deadline or cancellation ended it
 	Repeated  bool   // it is a retry, and got a 500
 }

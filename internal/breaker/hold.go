@@ -38,10 +38,10 @@ func (b *Breaker) HoldsUntil(now time.Time, s *Settings, since, limit time.Time)
 	return until, holds && now.Before(until) && (b.state == HalfOpen || b.NextProbe(s).Before(until))
 }
 
-// Outage reports whether the host was working shortly before the breaker opened,
+// Outage reports whether the host was working shortly before its last failure,
 // so that it can be expected back, and calls are held until then.
 func (b *Breaker) Outage(s *Settings) bool {
-	return s.HoldAdapts && b.state != Closed && b.recent(b.succeededAt)
+	return s.HoldAdapts && b.state != Closed && !b.succeededAt.IsZero() && b.failedAt.Sub(b.succeededAt) < lately
 }
 
 func (b *Breaker) recent(t time.Time) bool { return !t.IsZero() && b.openedAt.Sub(t) < lately }

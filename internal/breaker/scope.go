@@ -16,8 +16,8 @@ type Attempt struct {
 	Patience time.Duration // until its deadline
 }
 
-// scope is whom some failures speak for. An error status speaks for its route, and
-// a short deadline for callers in as much of a hurry. Anything else speaks for all.
+// scope is whom some failures speak for. A short deadline speaks for callers in as much of
+// a hurry. An error status, or a caller that gave up later, speaks for its route. Anything else speaks for all.
 type scope struct {
 	all     bool
 	routes  []uint64
@@ -28,8 +28,8 @@ func (s *scope) add(o Outcome, r Result) {
 	switch {
 	case o == Timeout && r.Abandoned && r.Took < shortDeadline:
 		s.hurried = max(s.hurried, r.Took)
-	case r.Answered && slices.Contains(s.routes, r.Route):
-	case r.Answered && len(s.routes) < maxRoutes:
+	case (r.Answered || r.Abandoned) && slices.Contains(s.routes, r.Route):
+	case (r.Answered || r.Abandoned) && len(s.routes) < maxRoutes:
 		s.routes = append(s.routes, r.Route)
 	default:
 		s.all = true

@@ -215,7 +215,11 @@ func (c *Call) learn(permit *Permit, r *Result) {
 	switch {
 	case r.Refusal != NotRefused && !permit.Probe():
 		p = h.pacers.Watch(c.now, c.key().Route, c.Host.sent.Value(c.now, time.Second), c.Host.calls)
-		p.Refuse(c.now, permit.pace, c.load(q), pacer.Refusal{Certain: r.Refusal == Refused, Before: c.refusals, Hint: r.Wait})
+		refusal := pacer.Refusal{Certain: r.Refusal == Refused, Before: c.refusals}
+		if r.Wait <= c.Settings.MaxPause { // a longer hint is not waited for
+			refusal.Hint = r.Wait
+		}
+		p.Refuse(c.now, permit.pace, c.load(q), refusal)
 		c.refusals++
 	case accepted && p != nil:
 		p.Accept(permit.pace, c.refusals > 0)

@@ -41,10 +41,12 @@ func (c *Call) Done(p *Permit, r Result) {
 	seen := breaker.Result{
 		Outcome: r.Outcome, Took: r.Took, Answered: r.Answered, Abandoned: r.Abandoned, Repeated: r.Crashed && c.crashed,
 	}
+	if r.Outcome.Failed() || r.Abandoned {
+		seen.Route = httpx.RouteHash(c.Caller.Request)
+	}
 	switch {
 	case r.Outcome.Failed():
 		c.counts.Failures++
-		seen.Route = httpx.RouteHash(c.Caller.Request)
 	case r.Outcome == breaker.Throttled:
 		c.counts.Refusals++
 	}

@@ -50,11 +50,11 @@ func (c *Call) Reserve(r Retry) Denial {
 		switch p, _ := c.pacer(); {
 		case p.Aside() && s.AttemptsAdapt && s.Budget > 0:
 			return Denial{Reason: Paced}
-		case p.Paces():
+		case p.Paces() && (s.BudgetAdapts || r.Refusal == Refused):
 			return Denial{}
 		}
 	}
-	if s.Budget == 0 || r.Probe || r.Local || r.Refusal == Refused && s.Learn || b.State() != breaker.Closed && s.Breaker.HoldAdapts && !r.Elsewhere {
+	if s.Budget == 0 || r.Probe || r.Local || r.Refusal == Refused && s.Learn || b.State() != breaker.Closed && s.Breaker.HoldAdapts && s.BudgetAdapts && !r.Elsewhere {
 		return Denial{}
 	}
 	if s.AttemptsAdapt && !r.Elsewhere {

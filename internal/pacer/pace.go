@@ -91,7 +91,7 @@ func (p *pace) refuse(now time.Time, r Refusal, alone bool) {
 	}
 	p.run++
 	if r.Certain {
-		p.hintEnd = now.Add(r.Hint)
+		p.hintEnd = now.Add(min(r.Hint, seconds(longestGap)))
 	}
 }
 

@@ -90,8 +90,11 @@ func (m *meter) read(now time.Time, t Ticket, later uint64, r Reading, accepted 
 	}
 	before := m.refilled(m.last.Left, m.ticket.at, t.at)
 	if accepted && m.ticket.number > 0 && before < m.size && (r.Refills || r.Left <= before) {
-		m.used = costMemory*m.used + before - r.Left
-		m.requests = costMemory*m.requests + float64(t.number-m.ticket.number)
+		used, requests := before-r.Left, float64(t.number-m.ticket.number)
+		if !r.Refills { // one burst from another client is not what our next request will cost
+			used = min(used, 4*m.cost()*requests)
+		}
+		m.used, m.requests = costMemory*m.used+used, costMemory*m.requests+requests
 	}
 
 	// Resets are rounded up, so within one window the earliest is the best.
