@@ -188,6 +188,9 @@ type Slot struct {
 	host     *Host
 	limiters [MaxLimits]*limiter
 	handoff  handoff
+
+	// It is free once both hold, so that the next call knows how this request went.
+	ended, recorded bool
 }
 
 // Release frees the place. It may be called again, from any goroutine, and on nil.
@@ -197,10 +200,24 @@ func (s *Slot) Release() {
 	}
 	s.host.mu.Lock()
 	defer s.host.mu.Unlock()
-	s.release()
+	s.ended = true
+	if s.recorded {
+		s.release()
+	}
 }
 
-// release is Release under the host's lock.
+// record notes that the request's permit has ended. It runs under the host's lock.
+func (s *Slot) record() {
+	if s == nil {
+		return
+	}
+	s.recorded = true
+	if s.ended {
+		s.release()
+	}
+}
+
+// release frees the place at once, under the host's lock.
 func (s *Slot) release() {
 	if s == nil {
 		return

@@ -55,6 +55,7 @@ func (c *Call) Done(p *Permit, r Result) {
 	c.settleRetry(p, &r)
 	b := p.circuit
 	c.tellBreaker(p, seen)
+	p.Slot.record()
 	c.crashed = r.Crashed
 	c.noteTrouble(b)
 	if pause, spent := r.Quotas.Spent(); spent || r.Refusal == Refused {
