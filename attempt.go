@@ -284,12 +284,14 @@ func (c *call) record(o *outcome, permit *host.Permit) {
 	if o.resp == nil {
 		permit.Slot.Release()
 	}
-	c.admission.Done(permit, result)
+	c.admission.Done(permit, &result)
 	c.maybeSent = c.maybeSent || !o.unsent
 	c.mayHaveRun = c.mayHaveRun || o.mayHaveRun()
 	c.noteFailure(o)
 	c.address = use.Address()
-	c.emit(Event{Kind: EventAttempt, Status: o.status(), Err: o.err, Reason: o.cause, Took: o.took})
+	if c.t.watched() {
+		c.emit(Event{Kind: EventAttempt, Status: o.status(), Err: o.err, Reason: o.cause, Took: o.took})
+	}
 	if verdict.SetAside > 0 {
 		c.emit(Event{Kind: EventSetAside, Wait: verdict.SetAside})
 	}

@@ -199,7 +199,7 @@ func noDowngrade(pattern match.Host, p Policy) error {
 
 // hostPolicy is the policy of the most specific entry for o.
 func (c *config) hostPolicy(o httpx.Origin) *callPolicy {
-	for p := range c.hosts.Matches(o) {
+	if p, ok := c.hosts.Best(o); ok {
 		return p
 	}
 	return c.unlisted

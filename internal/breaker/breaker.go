@@ -83,7 +83,7 @@ type Permit struct {
 }
 
 // Probe reports whether the attempt tests an open breaker.
-func (p Permit) Probe() bool { return !p.probeAt.IsZero() }
+func (p *Permit) Probe() bool { return !p.probeAt.IsZero() }
 
 // State is the breaker's position.
 func (b *Breaker) State() State { return b.state }
@@ -137,7 +137,7 @@ func (b *Breaker) NextProbe(s *Settings) time.Time {
 
 // Valid reports whether p, after a wait, is still leave to go: the breaker has
 // not opened or closed since, and no other probe has failed.
-func (b *Breaker) Valid(p Permit) bool {
+func (b *Breaker) Valid(p *Permit) bool {
 	return p.generation == b.generation && (!p.Probe() || !b.failedAt.After(p.probeAt))
 }
 
@@ -149,7 +149,7 @@ func (b *Breaker) Send(p *Permit) {
 }
 
 // Record ends a permit, sent or not. callers are the host's, in flight and waiting.
-func (b *Breaker) Record(now time.Time, s *Settings, p Permit, r Result, callers int) {
+func (b *Breaker) Record(now time.Time, s *Settings, p *Permit, r *Result, callers int) {
 	if p.number > 0 {
 		b.inFlight--
 	}

@@ -54,7 +54,7 @@ func (r *rig) sendMany(n int) (all []breaker.Permit) {
 }
 
 func (r *rig) end(p breaker.Permit, result breaker.Result) {
-	r.Record(r.now, &r.settings, p, result, 1)
+	r.Record(r.now, &r.settings, &p, &result, 1)
 }
 
 func (r *rig) attempts(results ...breaker.Result) {

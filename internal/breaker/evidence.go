@@ -53,7 +53,7 @@ type evidence struct {
 // Usual is about the least time in which the host answers, or zero if unknown.
 func (e *evidence) Usual() time.Duration { return e.usual }
 
-func (e *evidence) observe(now time.Time, r Result) {
+func (e *evidence) observe(now time.Time, r *Result) {
 	if r.Answered {
 		e.answeredAt = now
 	}
@@ -73,7 +73,7 @@ func (e *evidence) observe(now time.Time, r Result) {
 }
 
 // weigh applies the rules in the comment on Result.
-func (e *evidence) weigh(r Result, probe bool) Outcome {
+func (e *evidence) weigh(r *Result, probe bool) Outcome {
 	switch {
 	case r.Outcome == Timeout && r.Took < 2*e.usual, r.Repeated && !probe:
 		return Unknown
@@ -84,7 +84,7 @@ func (e *evidence) weigh(r Result, probe bool) Outcome {
 }
 
 // place notes where attempt n stands among the latest success and failure.
-func (e *evidence) place(n uint64, o Outcome, r Result) {
+func (e *evidence) place(n uint64, o Outcome, r *Result) {
 	switch {
 	case n < e.lastSuccess:
 	case o == Success:

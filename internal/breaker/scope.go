@@ -24,7 +24,7 @@ type scope struct {
 	hurried time.Duration // the longest such deadline
 }
 
-func (s *scope) add(o Outcome, r Result) {
+func (s *scope) add(o Outcome, r *Result) {
 	switch {
 	case o == Timeout && r.Abandoned && r.Took < shortDeadline:
 		s.hurried = max(s.hurried, r.Took)

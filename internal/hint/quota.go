@@ -3,7 +3,6 @@ package hint
 import (
 	"cmp"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -13,17 +12,16 @@ import (
 
 // Quotas fills in what h says of the server's quotas.
 func Quotas(h http.Header, all *quota.Readings) {
-	if !mentionsQuota(h) {
-		return
-	}
-	if age, _ := parseNumber(httpx.First(h, "Age")); age > 0 { // from a cache: no news of our quota
-		return
-	}
 	for _, field := range h["Ratelimit"] {
 		readRateLimit(field, all)
 	}
-	for _, row := range hints.quotas {
-		left, ok := parseNumber(httpx.First(h, row.remaining))
+	for i := range hints.quotas { // every response comes here, and a lookup for each row costs less than a pass over h
+		row := &hints.quotas[i]
+		remaining := httpx.First(h, row.remaining)
+		if remaining == "" {
+			continue
+		}
+		left, ok := parseNumber(remaining)
 		if !ok {
 			continue
 		}
@@ -36,6 +34,12 @@ func Quotas(h http.Header, all *quota.Readings) {
 			}
 		}
 		add(all, r)
+	}
+	if all[0].Name == "" {
+		return
+	}
+	if age, _ := parseNumber(httpx.First(h, "Age")); age > 0 { // from a cache: no news of our quota
+		*all = quota.Readings{}
 	}
 }
 
@@ -61,25 +65,12 @@ func add(all *quota.Readings, r quota.Reading) {
 	}
 }
 
-// mentionsQuota reports whether h has a header that may show a quota. Every
-// response is asked, and one pass costs less than a lookup for each name.
+// mentionsQuota reports whether h shows what is left of a quota.
 func mentionsQuota(h http.Header) bool {
-	for name := range h {
-		if len(name) < len(quotaHeaders) && slices.Contains(quotaHeaders[len(name)], name) {
-			return true
-		}
-	}
-	return false
+	var all quota.Readings
+	Quotas(h, &all)
+	return all[0].Name != ""
 }
-
-// quotaHeaders has the names that show what is left of a quota, by their length.
-var quotaHeaders = func() (byLength [64][]string) {
-	byLength[len("Ratelimit")] = []string{"Ratelimit"}
-	for _, row := range hints.quotas {
-		byLength[len(row.remaining)] = append(byLength[len(row.remaining)], row.remaining)
-	}
-	return byLength
-}()
 
 // readRateLimit reads one line of the IETF's RateLimit field, which its drafts
 // spell in three ways:

@@ -132,7 +132,7 @@ func (c *Call) pass(mode Mode, p *Permit) Denial {
 
 // valid reports whether the breaker still stands by p.
 func (c *Call) valid(p *Permit) bool {
-	return c.Settings.Breaker.Disabled || p.circuit.Valid(p.breaker)
+	return c.Settings.Breaker.Disabled || p.circuit.Valid(&p.breaker)
 }
 
 // passBreaker asks the breaker. Through an outage it waits for a probe's verdict, or to be the probe.

@@ -46,7 +46,7 @@ type Call struct {
 	stake       payoff.Stake
 }
 
-// lock takes the host's lock, reads the clock, and counts the call as in flight there.
+// lock reads the clock, takes the host's lock, and counts the call as in flight there.
 func (c *Call) lock() {
 	h := c.Host
 	if c.at != h && c.at != nil {
@@ -54,13 +54,13 @@ func (c *Call) lock() {
 		c.leave()
 		c.at.mu.Unlock()
 	}
-	h.mu.Lock()
 	if c.at == nil {
 		c.start = time.Now()
 		c.now = c.start
 	} else {
 		c.now = c.start.Add(time.Since(c.start)) // one clock to read, where time.Now reads two
 	}
+	h.mu.Lock()
 	if c.at == h {
 		return
 	}

@@ -33,7 +33,7 @@ type Result struct {
 }
 
 // Done ends a permit whose request was sent.
-func (c *Call) Done(p *Permit, r Result) {
+func (c *Call) Done(p *Permit, r *Result) {
 	c.lock()
 	defer c.unlock()
 	c.Host.used = c.now
@@ -50,11 +50,11 @@ func (c *Call) Done(p *Permit, r Result) {
 	case r.Outcome == breaker.Throttled:
 		c.counts.Refusals++
 	}
-	c.discount += c.discounted(p, &r)
-	c.learn(p, &r)
-	c.settleRetry(p, &r)
+	c.discount += c.discounted(p, r)
+	c.learn(p, r)
+	c.settleRetry(p, r)
 	b := p.circuit
-	c.tellBreaker(p, seen)
+	c.tellBreaker(p, &seen)
 	p.Slot.record()
 	c.crashed = r.Crashed
 	c.noteTrouble(b)
@@ -63,10 +63,10 @@ func (c *Call) Done(p *Permit, r Result) {
 	}
 }
 
-func (c *Call) tellBreaker(p *Permit, r breaker.Result) {
+func (c *Call) tellBreaker(p *Permit, r *breaker.Result) {
 	b, was := p.circuit, p.circuit.State()
 	p.circuit = nil
-	b.Record(c.now, &c.Settings.Breaker, p.breaker, r, c.Host.calls)
+	b.Record(c.now, &c.Settings.Breaker, &p.breaker, r, c.Host.calls)
 	c.noteMove(b, was)
 	b.held.wakeHead()
 }
@@ -85,5 +85,5 @@ func (c *Call) Return(p *Permit) {
 func (c *Call) giveBack(p *Permit) {
 	p.Slot.release()
 	c.refundLearned(p)
-	c.tellBreaker(p, breaker.Result{})
+	c.tellBreaker(p, &breaker.Result{})
 }

@@ -89,8 +89,9 @@ func (t *Table) Get(key Key, req *http.Request) *Host {
 
 func (t *Table) lookup(key Key) *Host {
 	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return t.hosts[key]
+	h := t.hosts[key]
+	t.mu.RUnlock()
+	return h
 }
 
 func (t *Table) all() []*Host {

@@ -60,11 +60,21 @@ func (m *Hosts[T]) Get(pattern Host) (T, bool) {
 	return v, ok
 }
 
+// Best returns the most specific entry that matches o.
+func (m *Hosts[T]) Best(o httpx.Origin) (best T, ok bool) {
+	if len(m.entries) > 0 {
+		for v := range m.Matches(o) {
+			return v, true
+		}
+	}
+	return best, false
+}
+
 // Matches yields the entries that match o, most specific first: the longest
 // name, and then the one with a port.
 func (m *Hosts[T]) Matches(o httpx.Origin) iter.Seq[T] {
 	return func(yield func(T) bool) {
-		for name, wildcard, more := o.Name, false, len(m.entries) > 0; more; wildcard = true {
+		for name, wildcard, more := o.Name, false, true; more; wildcard = true {
 			if len(name) <= m.longest { // hashing every suffix of a huge name would be quadratic
 				for _, port := range [...]string{o.Port, ""} {
 					if v, ok := m.entries[Host{name, port, wildcard}]; ok && !yield(v) {
