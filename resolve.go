@@ -156,7 +156,8 @@ type callPolicy struct {
 var priorities = [...]host.Priority{LowPriority: host.Low, NormalPriority: host.Normal, HighPriority: host.High}
 
 func (c *config) resolve(l layers) *callPolicy {
-	p := &callPolicy{Policy: l.merged(), given: l.given(), layers: l, config: c}
+	given := l.given()
+	p := &callPolicy{Policy: given.withDefaults(), given: given, layers: l, config: c}
 	p.fallbacks, _ = parseFallbacks(p.Fallbacks) // validated
 	p.settings = host.Settings{
 		Priority:      priorities[p.Priority],

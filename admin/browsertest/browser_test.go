@@ -16,6 +16,8 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/steady/steady/internal/apt"
 )
 
 var screenshots = flag.String("screenshots", "", "save a picture of each view in this `directory`")
@@ -30,16 +32,10 @@ var chromium = sync.OnceValues(func() (string, error) {
 			return path, nil
 		}
 	}
-	fmt.Fprintln(os.Stderr, "no browser found: installing the chromium package with apt-get")
-	install := []string{"sh", "-c", "apt-get update; DEBIAN_FRONTEND=noninteractive " +
-		"apt-get install -y --no-install-recommends -o DPkg::Lock::Timeout=300 chromium fonts-dejavu-core"}
-	if os.Geteuid() != 0 {
-		install = append([]string{"sudo", "-n"}, install...)
-	}
-	out, installErr := exec.Command(install[0], install[1:]...).CombinedOutput()
+	installErr := apt.Install("chromium fonts-dejavu-core")
 	path, err := exec.LookPath("chromium")
 	if err != nil {
-		return "", fmt.Errorf("put chromium on PATH: %w\n%s", errors.Join(err, installErr), out)
+		return "", fmt.Errorf("put chromium on PATH: %w", errors.Join(err, installErr))
 	}
 	return path, nil
 })

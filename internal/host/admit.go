@@ -224,7 +224,7 @@ func (c *Call) peek(t Target) (blocked, holds bool) {
 }
 
 func (c *Call) breakerOutlook(now time.Time, t Target) (blocked, holds bool) {
-	b, s := t.Host.circuits.get(t.Settings.BreakerScope, (*circuit).busy), &t.Settings.Breaker
+	b, s := t.circuit(), &t.Settings.Breaker
 	_, holds = b.HoldsUntil(now, s, timeutil.Earliest(c.heldSince, now), c.Caller.LastStart(now))
 	return b.Blocks(now, s, c.attempt()), holds
 }

@@ -92,9 +92,9 @@ func (c *Call) End() {
 	c.counts.Took += c.Took()
 }
 
-// circuit is the breaker that applies to the call.
-func (c *Call) circuit() *circuit {
-	return c.Host.circuits.get(c.Settings.BreakerScope, (*circuit).busy)
+// circuit is the breaker that applies at t. It needs the host's lock.
+func (t *Target) circuit() *circuit {
+	return t.Host.circuits.get(t.Settings.BreakerScope, (*circuit).busy)
 }
 
 var sequence atomic.Uint64

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/steady/steady/internal/apt"
 )
 
 // A Bouncer is a PgBouncer in transaction mode, in front of a Cluster.
@@ -66,7 +68,7 @@ func bouncerProgram() (string, error) {
 			return path, nil
 		}
 	}
-	if err := install("pgbouncer"); err != nil {
+	if err := apt.Install("pgbouncer"); err != nil {
 		return "", fmt.Errorf("the tests need pgbouncer: install it, and put it on PATH: %w", err)
 	}
 	return debian, nil

@@ -15,6 +15,8 @@ import (
 	"slices"
 	"strconv"
 	"syscall"
+
+	"github.com/steady/steady/internal/apt"
 )
 
 // A Cluster has PostgreSQL's default settings, fsync included, and listens only on a socket
@@ -117,22 +119,11 @@ func binaries() (string, error) {
 	if dir := find(); dir != "" {
 		return dir, nil
 	}
-	err := install("postgresql")
+	err := apt.Install("postgresql")
 	if dir := find(); dir != "" {
 		return dir, nil
 	}
 	return "", errors.Join(errors.New("the tests need a PostgreSQL server: install one, and put its initdb and pg_ctl on PATH"), err)
-}
-
-func install(pkg string) error {
-	fmt.Fprintf(os.Stderr, "installing the %s package with apt-get\n", pkg)
-	// One broken source fails the update, and a machine that has just booted may be running apt itself.
-	args := []string{"sh", "-c", "apt-get update; DEBIAN_FRONTEND=noninteractive " +
-		"apt-get install -y --no-install-recommends -o DPkg::Lock::Timeout=300 " + pkg}
-	if os.Geteuid() != 0 {
-		args = append([]string{"sudo", "-n"}, args...)
-	}
-	return run(exec.Command(args[0], args[1:]...))
 }
 
 func find() string {

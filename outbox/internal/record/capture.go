@@ -15,6 +15,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/steady/steady/internal/httpx"
 	"github.com/steady/steady/internal/secret"
 	"github.com/steady/steady/outbox/driver"
 )
@@ -87,7 +88,7 @@ func (c *Codec) partitionOf(m message, partition func(*http.Request) string) str
 
 // checkTarget returns the URL as it will be read back. Its errors quote no part of it.
 func checkTarget(req *http.Request) (*url.URL, error) {
-	if req.Method != "" && !isToken(req.Method) {
+	if req.Method != "" && !httpx.IsToken(req.Method) {
 		return nil, fmt.Errorf("outbox: %q is not an HTTP method", req.Method)
 	}
 	if req.URL == nil {
@@ -113,7 +114,7 @@ func checkHeader(req *http.Request) error {
 	}
 	size := len(req.URL.String()) + len(req.Host)
 	for name, values := range req.Header {
-		if !isToken(name) {
+		if !httpx.IsToken(name) {
 			return errors.New("outbox: a header's name is empty or has a character that HTTP forbids")
 		}
 		for _, value := range values {
@@ -141,12 +142,6 @@ func checkNoCredential(req *http.Request) error {
 		}
 	}
 	return nil
-}
-
-func isToken(s string) bool {
-	return s != "" && !strings.ContainsFunc(s, func(r rune) bool {
-		return r <= ' ' || r >= 0x7f || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
-	})
 }
 
 // splitKey returns the caller's key, however its header is spelt, and the other headers.

@@ -15,6 +15,7 @@ import (
 	"net/url"
 	"slices"
 
+	"github.com/steady/steady/internal/httpx"
 	"github.com/steady/steady/internal/secret"
 	"github.com/steady/steady/outbox/driver"
 )
@@ -41,7 +42,7 @@ type Codec struct {
 
 // NewCodec returns a Codec that seals with the first of sealKeys and opens with any.
 func NewCodec(keyHeader string, maxBody int64, sealKeys [][]byte) (*Codec, error) {
-	if !isToken(keyHeader) || secret.IsHeader(keyHeader) {
+	if !httpx.IsToken(keyHeader) || secret.IsHeader(keyHeader) {
 		return nil, fmt.Errorf("outbox: KeyHeader %q cannot carry an idempotency key", keyHeader)
 	}
 	c := &Codec{keyHeader: http.CanonicalHeaderKey(keyHeader), maxBody: maxBody, seals: map[string]cipher.AEAD{}}

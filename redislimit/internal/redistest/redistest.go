@@ -10,6 +10,8 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+
+	"github.com/steady/steady/internal/apt"
 )
 
 // A Server listens on loopback, and stores nothing on disk.
@@ -68,16 +70,10 @@ func find() (string, error) {
 			return path, nil
 		}
 	}
-	fmt.Fprintln(os.Stderr, "no Redis server found: installing the redis-server package with apt-get")
-	install := []string{"sh", "-c", "apt-get update; DEBIAN_FRONTEND=noninteractive " +
-		"apt-get install -y --no-install-recommends -o DPkg::Lock::Timeout=300 redis-server"}
-	if os.Geteuid() != 0 {
-		install = append([]string{"sudo", "-n"}, install...)
-	}
-	out, installErr := exec.Command(install[0], install[1:]...).CombinedOutput()
+	installErr := apt.Install("redis-server")
 	path, err := exec.LookPath("redis-server")
 	if err != nil {
-		return "", fmt.Errorf("put redis-server or valkey-server on PATH: %w\n%s", errors.Join(err, installErr), out)
+		return "", fmt.Errorf("put redis-server or valkey-server on PATH: %w", errors.Join(err, installErr))
 	}
 	return path, nil
 }
