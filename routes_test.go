@@ -250,7 +250,7 @@ func BenchmarkRoutes(b *testing.B) {
 				routes[fmt.Sprintf("GET api.example.com/v1/kind%d/{id}", i)] = withAttempts(2)
 			}
 			req := newRequest(b, http.MethodGet, "http://api.example.com/v1/kind7/42", nil)
-			tr := &steady.Transport{Base: &costBase{http.Response{StatusCode: http.StatusOK, Body: http.NoBody, Request: req}}}
+			tr := &steady.Transport{Base: &costBase{http.Response{StatusCode: http.StatusOK, Request: req}, http.NoBody}}
 			require.NoError(b, tr.Configure(steady.Config{Routes: routes}))
 			b.ReportAllocs()
 			for b.Loop() {
