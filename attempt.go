@@ -62,7 +62,7 @@ func (c *call) attempt(o *outcome) {
 			o.resp, o.err = httpx.RoundTrip(c.t.base(), c.req)
 		}
 	}
-	o.took = time.Since(c.permit.At)
+	o.end(c.permit.At)
 	c.settle(o, &c.permit)
 }
 
@@ -270,7 +270,11 @@ func (c *call) record(o *outcome, permit *host.Permit) {
 	if o.attempt != nil {
 		use = o.attempt.use
 	}
-	result, verdict := o.result(), c.tellConns(o, use, permit.At)
+	verdict := c.tellConns(o, use, permit.At)
+	result := host.Result{
+		Result:  breaker.Result{Outcome: o.health, Took: o.took, Answered: o.resp != nil, Abandoned: o.stop == ReasonCanceled},
+		Refusal: o.refusal, Wait: o.hint, Quotas: &o.quotas, Crashed: o.crashed, Final: o.stop != "",
+	}
 	// A breaker whose Failures were set counts every one, and a probe speaks for the host.
 	c.local = verdict.Local && c.policy.Breaker.Failures == 0 && !permit.Probe()
 	if c.local {
@@ -284,7 +288,7 @@ func (c *call) record(o *outcome, permit *host.Permit) {
 	if o.resp == nil {
 		permit.Slot.Release()
 	}
-	c.admission.Done(permit, &result)
+	c.admission.Done(o.at, permit, &result)
 	c.maybeSent = c.maybeSent || !o.unsent
 	c.mayHaveRun = c.mayHaveRun || o.mayHaveRun()
 	c.noteFailure(o)
@@ -300,7 +304,7 @@ func (c *call) record(o *outcome, permit *host.Permit) {
 
 // tellConns credits or blames the connection and the address that o came from.
 func (c *call) tellConns(o *outcome, use *conns.Use, sentAt time.Time) conns.Verdict {
-	switch set, now := &c.admission.Host.Conns, sentAt.Add(o.took); {
+	switch set, now := &c.admission.Host.Conns, o.at; {
 	case o.health.Failed():
 		return set.Failed(now, use, conns.Failure{SentAt: sentAt, Timeout: o.health == breaker.Timeout, Answered: o.resp != nil})
 	case o.resp != nil:
@@ -347,5 +351,7 @@ func (c *call) rewind() bool {
 // ask calls the user's Classify, and then puts back what it read of the body.
 func (o *outcome) ask(classify func(*http.Response, error) Verdict, caller *httpx.Caller) Verdict {
 	defer httpx.Lend(o.resp, caller)()
-	return classify(o.resp, o.err)
+	verdict := classify(o.resp, o.err)
+	o.at = time.Now()
+	return verdict
 }

@@ -3,6 +3,7 @@ package steady
 import (
 	"cmp"
 	"errors"
+	"unique"
 
 	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/host"
@@ -52,13 +53,13 @@ func (b Breaker) settings(given Breaker) breaker.Settings {
 func (b Breaker) hasState() bool { return b.Failures != 0 || b.Cooldown != 0 || b.MaxCooldown != 0 }
 
 // breakerScope says whose breaker applies, given the settings in force.
-func (l layers) breakerScope(inForce breaker.Settings) (scope host.BreakerScope) {
+func (l layers) breakerScope(inForce breaker.Settings) (scope unique.Handle[host.BreakerScope]) {
 	switch {
 	case l.own(l.call).Breaker.hasState():
-		scope.Call = inForce
-		scope.Call.Hold, scope.Call.HoldAdapts = 0, false
+		inForce.Hold, inForce.HoldAdapts = 0, false
+		return unique.Make(host.BreakerScope{Call: inForce})
 	case l.own(l.route).Breaker.hasState():
-		scope.Route = l.route.key
+		return unique.Make(host.BreakerScope{Route: l.route.key})
 	}
 	return scope
 }
@@ -110,7 +111,7 @@ func (c *call) allOrigins() *pool.Origins {
 	if c.origins == nil {
 		targets := []host.Target{c.admission.Target}
 		for _, o := range c.fallbacks {
-			h := c.t.hosts.Get(host.Key{Scheme: o.Scheme, Host: o.Host(), Partition: c.home.Partition}, c.req)
+			h := c.t.hosts.Get(&host.Key{Scheme: o.Scheme, Host: o.Host(), Partition: c.home.Partition}, c.req)
 			targets = append(targets, host.Target{Host: h, Settings: c.settingsAt(h)})
 		}
 		c.origins = pool.NewOrigins(targets)
@@ -122,7 +123,7 @@ func (c *call) allOrigins() *pool.Origins {
 // with a host entry of its own brings its Breaker, Limit and Retry.Budget.
 func (c *call) settingsAt(h *host.Host) *host.Settings {
 	config := c.t.currentConfig()
-	p, entry := callLayerIn(c.req.Context()).apply(config.policyFor(c.home.Origin, c.req)), config.hostPolicy(h.Origin)
+	p, entry := callLayerIn(c.req.Context()).apply(config.policyFor(&c.home.Origin, c.req)), config.hostPolicy(&h.Origin)
 	if h == c.home || entry == config.unlisted {
 		return &p.settings
 	}

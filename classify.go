@@ -17,8 +17,9 @@ import (
 type outcome struct {
 	resp    *http.Response
 	err     error
-	attempt *attempt // nil if the caller's own request was sent
-	took    time.Duration
+	attempt *attempt      // nil if the caller's own request was sent
+	took    time.Duration // until the response headers
+	at      time.Time     // when it was known; whatever reads the body moves this on
 
 	health  breaker.Outcome
 	refusal host.Refusal
@@ -34,19 +35,17 @@ type outcome struct {
 	unauthorized bool // a 401 that gets one more attempt
 }
 
+// end times an attempt that was sent at start.
+func (o *outcome) end(start time.Time) {
+	o.took = time.Since(start) // one clock to read, where time.Now reads two
+	o.at = start.Add(o.took)
+}
+
 func (o *outcome) status() int {
 	if o.resp == nil {
 		return 0
 	}
 	return o.resp.StatusCode
-}
-
-// result is what the host learns from o.
-func (o *outcome) result() host.Result {
-	return host.Result{
-		Outcome: o.health, Refusal: o.refusal, Took: o.took, Wait: o.hint, Quotas: &o.quotas,
-		Answered: o.resp != nil, Crashed: o.crashed, Abandoned: o.stop == ReasonCanceled, Final: o.stop != "",
-	}
 }
 
 // classify gives the outcome its meaning for this call.

@@ -198,7 +198,7 @@ func noDowngrade(pattern match.Host, p Policy) error {
 }
 
 // hostPolicy is the policy of the most specific entry for o.
-func (c *config) hostPolicy(o httpx.Origin) *callPolicy {
+func (c *config) hostPolicy(o *httpx.Origin) *callPolicy {
 	if p, ok := c.hosts.Best(o); ok {
 		return p
 	}
@@ -206,10 +206,10 @@ func (c *config) hostPolicy(o httpx.Origin) *callPolicy {
 }
 
 // policyFor is the policy of req, whose origin is o, before WithPolicy.
-func (c *config) policyFor(o httpx.Origin, req *http.Request) *callPolicy {
+func (c *config) policyFor(o *httpx.Origin, req *http.Request) *callPolicy {
 	p := c.hostPolicy(o)
 	if len(c.routeList) > 0 {
-		for r := range c.routes.Matches(o, httpx.Method(req), req.URL.EscapedPath()) {
+		for r := range c.routes.Matches(*o, httpx.Method(req), req.URL.EscapedPath()) {
 			return r.over(p)
 		}
 	}
@@ -241,7 +241,8 @@ func (c *config) warnings(hasLimiter bool) (all []error) {
 		check(p.layers.host, c.shadowedHost(p), p)
 	}
 	for _, r := range c.routeList {
-		ofHost := c.hostPolicy(r.pattern.Host.Example())
+		example := r.pattern.Host.Example()
+		ofHost := c.hostPolicy(&example)
 		check(&r.layer, c.shadowedRoute(r), r.over(ofHost))
 		if own, limit := r.Limit, ofHost.Limit; limit.Rate > 0 && (own.Rate == Off || own.Rate > limit.Rate) {
 			all = append(all, configError(r.section, r.key, fieldError{"Limit.Rate", fmt.Sprintf("cannot raise its host's, which is %g", limit.Rate)}))

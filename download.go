@@ -19,9 +19,9 @@ func (c *call) makeResumable(resp *http.Response) {
 	if c.policy.Retry.Resumes == Off {
 		return
 	}
-	if resource, ok := download.Resumable(c.req, resp); ok {
+	if validator := download.Validator(c.req, resp); validator != "" {
 		r := &resumer{t: c.t, sent: resp.Request, policy: c.policy, home: c.home, to: host.Target{Host: c.admission.Host, Settings: c.admission.Settings}}
-		r.body.Wrap(c.req, resp, resource, r, c.policy.Retry.Resumes)
+		r.body.Wrap(c.req, resp, validator, r, c.policy.Retry.Resumes)
 	}
 }
 
@@ -29,7 +29,7 @@ func (c *call) makeResumable(resp *http.Response) {
 // the body breaks, the attempt has failed, and is retried like any other.
 func (c *call) readAhead(o *outcome) {
 	r := &c.policy.Retry
-	_, resumable := download.Resumable(c.req, o.resp)
+	resumable := download.Validator(c.req, o.resp) != ""
 	if resumable && r.Resumes != Off || c.onceOnly() || !c.body.Replayable() || c.body.Busy() ||
 		o.resp.ContentLength > r.RefetchBytes || download.IsStream(o.resp) {
 		return
@@ -39,6 +39,7 @@ func (c *call) readAhead(o *outcome) {
 		*o = outcome{err: fmt.Errorf("reading the response body: %w", err), attempt: o.attempt, took: o.took}
 		c.classify(o)
 	}
+	o.at = time.Now()
 }
 
 // A resumer fetches the rest of a download, each time in a call of its own.

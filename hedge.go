@@ -122,7 +122,8 @@ func (c *call) launch(r *race, purpose conns.Purpose, failed *outcome) bool {
 	go func() {
 		res := result{outcome: outcome{attempt: a}}
 		defer func() {
-			res.panicked, res.took = recover(), time.Since(start)
+			res.panicked = recover()
+			res.end(start)
 			select {
 			case results <- res:
 			case <-over:
@@ -139,7 +140,8 @@ func (c *call) launch(r *race, purpose conns.Purpose, failed *outcome) bool {
 // recordLosers counts the copies that are still running as cancelled.
 func (c *call) recordLosers(r *race) {
 	for _, loser := range r.running {
-		lost := outcome{err: context.Canceled, attempt: loser.attempt, cause: ReasonCanceled, took: time.Since(loser.permit.At)}
+		lost := outcome{err: context.Canceled, attempt: loser.attempt, cause: ReasonCanceled}
+		lost.end(loser.permit.At)
 		c.record(&lost, &loser.permit)
 	}
 }

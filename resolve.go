@@ -59,7 +59,8 @@ func (own *callLayer) apply(p *callPolicy) *callPolicy {
 func (t *Transport) PolicyFor(req *http.Request) Policy { return t.policyFor(req).clone() }
 
 func (t *Transport) policyFor(req *http.Request) *callPolicy {
-	return callLayerIn(req.Context()).apply(t.currentConfig().policyFor(httpx.OriginOf(req.URL), req))
+	origin := httpx.OriginOf(req.URL)
+	return callLayerIn(req.Context()).apply(t.currentConfig().policyFor(&origin, req))
 }
 
 // A Setting is one field of the policy in force, for people to read.

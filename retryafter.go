@@ -17,6 +17,7 @@ func (o *outcome) readHints() hint.Limit {
 	wait, told := hint.RetryAfter(o.resp.Header)
 	reset, spent := o.quotas.Spent()
 	limit, inBody := hint.ErrorLimit(o.resp)
+	o.at = time.Now()
 	// A wait header outranks a reset, which may be that of a full refill.
 	o.hint = cmp.Or(wait, reset, inBody)
 	if status := o.resp.StatusCode; status == http.StatusTooManyRequests || status == http.StatusForbidden && (told || spent) {

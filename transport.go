@@ -141,8 +141,8 @@ func (c *call) prepare() error {
 	if config.partition != nil {
 		key.Partition = config.partition(c.req)
 	}
-	c.home = c.t.hosts.Get(key, c.req)
-	configured := config.policyFor(c.home.Origin, c.req)
+	c.home = c.t.hosts.Get(&key, c.req)
+	configured := config.policyFor(&c.home.Origin, c.req)
 	c.policy = own.apply(configured)
 	c.begin(host.Target{Host: c.home, Settings: &c.policy.settings})
 

@@ -78,12 +78,12 @@ type Breaker struct {
 // A Permit is the breaker's leave for one attempt.
 type Permit struct {
 	generation uint64
-	number     uint64    // in the order of sending; 0 until it is sent
-	probeAt    time.Time // zero unless the attempt is a probe
+	number     uint64 // in the order of sending; 0 until it is sent
+	probe      int    // 1 + the probes that had failed before it; 0 unless it is one
 }
 
 // Probe reports whether the attempt tests an open breaker.
-func (p *Permit) Probe() bool { return !p.probeAt.IsZero() }
+func (p *Permit) Probe() bool { return p.probe > 0 }
 
 // State is the breaker's position.
 func (b *Breaker) State() State { return b.state }
@@ -109,7 +109,7 @@ func (b *Breaker) Allow(now time.Time, s *Settings, a Attempt) (Permit, bool) {
 	if !b.timedOut && s.Cooldown == 0 {
 		b.silence /= 4
 	}
-	return Permit{generation: b.generation, probeAt: now}, true
+	return Permit{generation: b.generation, probe: 1 + b.failedProbes}, true
 }
 
 // Blocks reports whether Allow would refuse an attempt now.
@@ -138,7 +138,7 @@ func (b *Breaker) NextProbe(s *Settings) time.Time {
 // Valid reports whether p, after a wait, is still leave to go: the breaker has
 // not opened or closed since, and no other probe has failed.
 func (b *Breaker) Valid(p *Permit) bool {
-	return p.generation == b.generation && (!p.Probe() || !b.failedAt.After(p.probeAt))
+	return p.generation == b.generation && (!p.Probe() || p.probe > b.failedProbes)
 }
 
 // Send numbers the attempt, as it leaves.

@@ -25,25 +25,21 @@ type Fetcher interface {
 	Fetch(req *http.Request, try int, broke error) (resp *http.Response, transient bool, err error)
 }
 
-// A Resource is what a response has shown of the bytes that it carries.
-type Resource struct {
-	validator, encoding string
-	rest                span // what the reader has yet to get
-}
-
-// Resumable reports whether the rest of resp could be asked for, and be proved
-// to belong to it.
-func Resumable(req *http.Request, resp *http.Response) (Resource, bool) {
+// Validator returns what would prove that the rest of resp belongs to it, or "" if
+// that rest cannot be asked for.
+func Validator(req *http.Request, resp *http.Response) string {
 	if httpx.Method(req) != http.MethodGet || httpx.HasBody(req) || resp.Body == http.NoBody || resp.Uncompressed {
-		return Resource{}, false
+		return ""
 	}
 	// A browser decodes bodies, and may hide that it has, so that their offsets are not known.
 	validator := strongValidator(resp.Header)
 	if validator == "" || runtime.GOOS == "js" || strings.EqualFold(httpx.First(resp.Header, "Accept-Ranges"), "none") {
-		return Resource{}, false
+		return ""
 	}
-	part, ok := spanOf(resp)
-	return Resource{validator, httpx.First(resp.Header, "Content-Encoding"), part}, ok
+	if _, known := spanOf(resp); !known {
+		return ""
+	}
+	return validator
 }
 
 // IsStream reports whether resp's type says that its reader wants each part as it comes.
@@ -59,9 +55,11 @@ var streamTypes = []string{
 
 // A Body is a response body that resumes.
 type Body struct {
-	Resource
 	req     *http.Request
 	fetcher Fetcher
+
+	validator, encoding string
+	rest                span // what the reader has yet to get
 
 	partEnd         int64 // where body should end, or -1
 	tries, maxTries int   // since the last byte
@@ -74,9 +72,13 @@ type Body struct {
 	closed bool
 }
 
-// Wrap makes b the body of resp, which is the answer to req and carries r.
-func (b *Body) Wrap(req *http.Request, resp *http.Response, r Resource, fetcher Fetcher, maxTries int) {
-	*b = Body{Resource: r, req: req, fetcher: fetcher, partEnd: r.rest.end, maxTries: maxTries, body: resp.Body}
+// Wrap makes b the body of resp, which is the answer to req and has that [Validator].
+func (b *Body) Wrap(req *http.Request, resp *http.Response, validator string, fetcher Fetcher, maxTries int) {
+	rest, _ := spanOf(resp)
+	*b = Body{
+		req: req, fetcher: fetcher, validator: validator, encoding: httpx.First(resp.Header, "Content-Encoding"),
+		rest: rest, partEnd: rest.end, maxTries: maxTries, body: resp.Body,
+	}
 	resp.Body = b
 }
 

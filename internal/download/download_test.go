@@ -38,9 +38,9 @@ func part(from, n int, h http.Header) *http.Response {
 
 func read(t *testing.T, first *http.Response, rest fetcherFunc) (string, error) {
 	req := httptest.NewRequest(http.MethodGet, "/", nil)
-	resource, ok := Resumable(req, first)
-	require.True(t, ok)
-	new(Body).Wrap(req, first, resource, rest, 3)
+	validator := Validator(req, first)
+	require.NotEmpty(t, validator)
+	new(Body).Wrap(req, first, validator, rest, 3)
 	defer first.Body.Close()
 	got, err := io.ReadAll(first.Body)
 	return string(got), err

@@ -15,25 +15,11 @@ func Quotas(h http.Header, all *quota.Readings) {
 	for _, field := range h["Ratelimit"] {
 		readRateLimit(field, all)
 	}
-	for i := range hints.quotas { // every response comes here, and a lookup for each row costs less than a pass over h
-		row := &hints.quotas[i]
-		remaining := httpx.First(h, row.remaining)
-		if remaining == "" {
-			continue
+	rows := hints.quotas
+	for i := range rows { // past a dozen headers, a lookup for each row costs less than a pass over h
+		if remaining := h[rows[i].remaining]; len(remaining) > 0 {
+			rows[i].read(remaining[0], h, all)
 		}
-		left, ok := parseNumber(remaining)
-		if !ok {
-			continue
-		}
-		r := quota.Reading{Name: row.remaining, Left: left, Refills: row.refills}
-		r.Size, _ = parseNumber(httpx.First(h, row.size))
-		for _, name := range row.resets {
-			if d, ok := parseReset(httpx.First(h, name), h); ok {
-				r.Reset = d
-				break
-			}
-		}
-		add(all, r)
 	}
 	if all[0].Name == "" {
 		return
@@ -41,6 +27,22 @@ func Quotas(h http.Header, all *quota.Readings) {
 	if age, _ := parseNumber(httpx.First(h, "Age")); age > 0 { // from a cache: no news of our quota
 		*all = quota.Readings{}
 	}
+}
+
+func (row *quotaHint) read(remaining string, h http.Header, all *quota.Readings) {
+	left, ok := parseNumber(remaining)
+	if !ok {
+		return
+	}
+	r := quota.Reading{Name: row.remaining, Left: left, Refills: row.refills}
+	r.Size, _ = parseNumber(httpx.First(h, row.size))
+	for _, name := range row.resets {
+		if d, ok := parseReset(httpx.First(h, name), h); ok {
+			r.Reset = d
+			break
+		}
+	}
+	add(all, r)
 }
 
 // mostCount keeps a server's counts finite.

@@ -106,7 +106,9 @@ func (c *Call) arrive(b *circuit) {
 	c.arrived = c.Host
 	b.Arrive(c.now, c.Host.calls)
 	b.held.wakeHead()
-	c.arriveLearned()
+	if c.Host.throttles() {
+		c.arriveLearned()
+	}
 }
 
 // pass takes the call through each check.
@@ -118,8 +120,10 @@ func (c *Call) pass(mode Mode, p *Permit) Denial {
 		if !c.passBreaker(mode, p) {
 			return Denial{CircuitOpen, p.circuit.NextProbe(&c.Settings.Breaker)}
 		}
-		c.limitsSince = timeutil.Earliest(c.limitsSince, c.now)
-		if !c.passLearned(p) {
+		if c.limitsSince.IsZero() {
+			c.limitsSince = c.now
+		}
+		if c.learns() && !p.Probe() && !c.passLearned(p) {
 			return Denial{Reason: Paced}
 		}
 		if denied := c.passLimits(p); denied.Reason != Admitted || c.valid(p) {

@@ -54,11 +54,9 @@ func (c *Call) lock() {
 		c.leave()
 		c.at.mu.Unlock()
 	}
+	c.now = time.Now()
 	if c.at == nil {
-		c.start = time.Now()
-		c.now = c.start
-	} else {
-		c.now = c.start.Add(time.Since(c.start)) // one clock to read, where time.Now reads two
+		c.start = c.now
 	}
 	h.mu.Lock()
 	if c.at == h {
@@ -86,10 +84,10 @@ func (c *Call) End() {
 		return
 	}
 	c.at.mu.Lock()
-	defer c.at.mu.Unlock()
 	c.leave()
 	c.counts.Calls++
 	c.counts.Took += c.Took()
+	c.at.mu.Unlock()
 }
 
 // circuit is the breaker that applies at t. It needs the host's lock.

@@ -12,6 +12,7 @@ import (
 	"maps"
 	"sync"
 	"time"
+	"unique"
 
 	"github.com/steady/steady/internal/httpx"
 	"github.com/steady/steady/internal/pool/conns"
@@ -28,7 +29,7 @@ type Host struct {
 	used     time.Time
 	calls    int // that have begun and not ended
 	counts   scoped[string, Counts]
-	circuits scoped[BreakerScope, circuit]
+	circuits scoped[unique.Handle[BreakerScope], circuit]
 	limiters scoped[LimitScope, limiter]
 	hedger   *hedger
 	parked   map[chan struct{}]struct{} // wakes each waiting call

@@ -33,15 +33,6 @@ func (h *Host) throttles() bool { return h.pacers.Any() || h.quotas.Any() }
 // pace is the requests a second on all paced routes. It changes nothing.
 func (h *Host) pace(now time.Time) float64 { return h.pacers.Rate(now) }
 
-// slowdowns reports whether any route is paused or paced now. Each change is
-// logged, so it should not flap.
-func (h *Host) slowdowns(now time.Time) (paused, paced bool) {
-	if !h.throttles() {
-		return false, false
-	}
-	return h.quotas.Pausing(now), h.pacers.Pacing()
-}
-
 // learns reports whether the host's limits matter to the call. Unless they do, its
 // route and credentials are never hashed.
 func (c *Call) learns() bool { return c.Settings.Learn && c.Host.throttles() }
@@ -83,11 +74,8 @@ func (c *Call) arriveLearned() {
 }
 
 // passLearned waits for what the server has shown of its limits. A first attempt is
-// never denied the server's own answer, and neither is a probe.
+// never denied the server's own answer.
 func (c *Call) passLearned(p *Permit) bool {
-	if !c.learns() || p.Probe() {
-		return true
-	}
 	since, limit := c.now, c.waitLimit()
 	if deadline := c.Caller.Deadline(); !deadline.IsZero() { // a slow host needs time to answer
 		limit = timeutil.Earliest(limit, deadline.Add(-2*p.circuit.Usual()))

@@ -23,7 +23,13 @@ type waiter struct {
 	shed     bool // it has lost its place to a higher priority
 }
 
-func (q *queue) len() int { return q.upTo(Low) }
+// len counts all the calls. q may be nil.
+func (q *queue) len() int {
+	if q == nil {
+		return 0
+	}
+	return len(q[High]) + len(q[Normal]) + len(q[Low])
+}
 
 // upTo counts the calls of priority p and higher. q may be nil.
 func (q *queue) upTo(p Priority) (n int) {
@@ -82,11 +88,8 @@ func (q *queue) leave(w *waiter) {
 
 // wakeHead tells the head that something has changed. q may be nil.
 func (q *queue) wakeHead() {
-	if q == nil {
-		return
-	}
-	if w := q.head(); w != nil {
-		signal(w.wake)
+	if q.len() > 0 {
+		signal(q.head().wake)
 	}
 }
 

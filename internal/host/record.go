@@ -21,28 +21,24 @@ const (
 
 // A Result is how a request went.
 type Result struct {
-	Outcome   breaker.Outcome
-	Refusal   Refusal
-	Took      time.Duration // until the response headers
-	Wait      time.Duration // that the server asks for
-	Quotas    *quota.Readings
-	Answered  bool // there was a response
-	Crashed   bool // a 500, which may be the fault of this one request
-	Abandoned bool // the caller's deadline or cancellation ended it
-	Final     bool // no retry will follow
+	breaker.Result // Done fills in its Route and Repeated
+
+	Refusal Refusal
+	Wait    time.Duration // that the server asks for
+	Quotas  *quota.Readings
+	Crashed bool // a 500, which may be the fault of this one request
+	Final   bool // no retry will follow
 }
 
-// Done ends a permit whose request was sent.
-func (c *Call) Done(p *Permit, r *Result) {
-	c.lock()
+// Done ends a permit whose request was sent. now is when its result was known.
+func (c *Call) Done(now time.Time, p *Permit, r *Result) {
+	c.Host.mu.Lock()
 	defer c.unlock()
-	c.Host.used = c.now
+	c.now, c.Host.used = now, now
 	c.counts.Attempts++
-	seen := breaker.Result{
-		Outcome: r.Outcome, Took: r.Took, Answered: r.Answered, Abandoned: r.Abandoned, Repeated: r.Crashed && c.crashed,
-	}
+	r.Repeated = r.Crashed && c.crashed
 	if r.Outcome.Failed() || r.Abandoned {
-		seen.Route = httpx.RouteHash(c.Caller.Request)
+		r.Route = httpx.RouteHash(c.Caller.Request)
 	}
 	switch {
 	case r.Outcome.Failed():
@@ -54,7 +50,7 @@ func (c *Call) Done(p *Permit, r *Result) {
 	c.learn(p, r)
 	c.settleRetry(p, r)
 	b := p.circuit
-	c.tellBreaker(p, &seen)
+	c.tellBreaker(p, &r.Result)
 	p.Slot.record()
 	c.crashed = r.Crashed
 	c.noteTrouble(b)

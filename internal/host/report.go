@@ -27,10 +27,13 @@ func (c *Call) noteMove(b *circuit, was breaker.State) {
 	}
 }
 
-// noteTrouble reports a pause or pacing that has begun or ended, and sets c.Troubled.
+// noteTrouble reports a pause or pacing that has begun or ended on any route, and
+// sets c.Troubled. Each change is logged, so it should not flap.
 func (c *Call) noteTrouble(b *circuit) {
-	h := c.Host
-	paused, paced := h.slowdowns(c.now)
+	h, paused, paced := c.Host, false, false
+	if h.throttles() {
+		paused, paced = h.quotas.Pausing(c.now), h.pacers.Pacing()
+	}
 	c.noteChange(QuotaSpent, &h.wasPaused, paused)
 	c.noteChange(Paced, &h.wasPaced, paced)
 	c.Troubled = paused || paced || b.State() != breaker.Closed

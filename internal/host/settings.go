@@ -3,6 +3,7 @@ package host
 import (
 	"sync/atomic"
 	"time"
+	"unique"
 
 	"github.com/steady/steady/internal/breaker"
 )
@@ -13,7 +14,7 @@ type Settings struct {
 	Priority Priority
 
 	Breaker      breaker.Settings
-	BreakerScope BreakerScope
+	BreakerScope unique.Handle[BreakerScope] // zero for the host's breaker
 
 	Limits  []Limit       // narrowest scope first; at most MaxLimits
 	MaxWait time.Duration // for any limit, set or learned; 0 is until the deadline
@@ -38,7 +39,7 @@ const (
 	Low
 )
 
-// A BreakerScope says whose breaker applies. The zero value is the host's.
+// A BreakerScope says whose breaker applies, if it is not the host's.
 type BreakerScope struct {
 	Route string
 	Call  breaker.Settings // calls that bring equal settings share a breaker

@@ -2,6 +2,7 @@ package host
 
 import (
 	"time"
+	"unique"
 
 	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/pool/conns"
@@ -48,11 +49,11 @@ func (h *Host) appendStats(all []Stats, now time.Time) []Stats {
 		if route == "" {
 			s.Pace, s.Addresses = h.pace(now), h.Conns.Addresses(now)
 			for scope, b := range h.circuits.others { // those that calls brought have no entry of their own
-				if scope.Route == "" && s.Breaker == breaker.Closed {
+				if scope.Value().Route == "" && s.Breaker == breaker.Closed {
 					s.Breaker = b.State()
 				}
 			}
-		} else if b := h.circuits.others[BreakerScope{Route: route}]; b != nil {
+		} else if b := h.circuits.others[unique.Make(BreakerScope{Route: route})]; b != nil {
 			s.Breaker = b.State()
 		}
 		all = append(all, s)

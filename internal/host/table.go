@@ -55,21 +55,20 @@ type Table struct {
 	hosts map[Key]*Host
 }
 
-// Get returns the host for key, adding it if need be. req shows whether the
+// Get returns the host for a key, adding it if need be. req shows whether the
 // partition is a secret.
-func (t *Table) Get(key Key, req *http.Request) *Host {
-	if h := t.lookup(key); h != nil { // most URLs are canonical as they are
+func (t *Table) Get(given *Key, req *http.Request) *Host {
+	if h := t.lookup(given); h != nil { // most URLs are canonical as they are
 		return h
 	}
-	partition := key.Partition
-	key = key.canonical()
-	if h := t.lookup(key); h != nil {
+	key := given.canonical()
+	if h := t.lookup(&key); h != nil {
 		return h
 	}
 	// The strings may be slices of a long URL.
 	key = Key{strings.Clone(key.Scheme), strings.Clone(key.Host), strings.Clone(key.Partition)}
 	origin := httpx.OriginOf(&url.URL{Scheme: key.Scheme, Host: key.Host})
-	label := strings.Clone(bounded(secret.Label(partition, req)))
+	label := strings.Clone(bounded(secret.Label(given.Partition, req)))
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -87,9 +86,9 @@ func (t *Table) Get(key Key, req *http.Request) *Host {
 	return t.hosts[key]
 }
 
-func (t *Table) lookup(key Key) *Host {
+func (t *Table) lookup(key *Key) *Host {
 	t.mu.RLock()
-	h := t.hosts[key]
+	h := t.hosts[*key]
 	t.mu.RUnlock()
 	return h
 }

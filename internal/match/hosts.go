@@ -61,9 +61,9 @@ func (m *Hosts[T]) Get(pattern Host) (T, bool) {
 }
 
 // Best returns the most specific entry that matches o.
-func (m *Hosts[T]) Best(o httpx.Origin) (best T, ok bool) {
+func (m *Hosts[T]) Best(o *httpx.Origin) (best T, ok bool) {
 	if len(m.entries) > 0 {
-		for v := range m.Matches(o) {
+		for v := range m.Matches(*o) {
 			return v, true
 		}
 	}

@@ -25,7 +25,7 @@ func newWalk(names ...string) *walk {
 	w.call.Caller.Request = httptest.NewRequest(http.MethodGet, "/", nil)
 	var targets []host.Target
 	for _, name := range names {
-		targets = append(targets, host.Target{Host: table.Get(host.Key{Scheme: "http", Host: name}, w.call.Caller.Request), Settings: settings})
+		targets = append(targets, host.Target{Host: table.Get(&host.Key{Scheme: "http", Host: name}, w.call.Caller.Request), Settings: settings})
 	}
 	w.Origins, w.call.Target = NewOrigins(targets), targets[0]
 	return w
