@@ -11,6 +11,7 @@ import (
 	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/pool/conns"
 	"github.com/steady/steady/internal/replay"
 	"github.com/steady/steady/internal/secret"
@@ -138,14 +139,14 @@ func (c *call) runHook(a *attempt) error {
 		req.Header = http.Header{}
 	}
 	err := cmp.Or(c.t.BeforeAttempt(req, Attempt{Number: c.sent + 1, LastStatus: c.lastStatus}), c.caller().Err())
-	if err == nil && !c.caller().InTime(time.Now()) { // a request with no time left would count against the host
+	if err == nil && !c.caller().InTime(mono.Now()) { // a request with no time left would count against the host
 		err = context.DeadlineExceeded
 	}
 	if err != nil {
 		return fmt.Errorf("BeforeAttempt: %w", secret.Redact(secret.Redact(err, c.req), req))
 	}
 	a.req.Header, a.req.URL.RawQuery, a.req.Host = req.Header, req.URL.RawQuery, req.Host // signers tidy Host
-	c.permit.At = time.Now()                                                              // the host is not timed for it
+	c.permit.At = mono.Now()                                                              // the host is not timed for it
 	return nil
 }
 
@@ -214,7 +215,7 @@ func (c *call) equip(ctx context.Context, a *attempt, hedged bool) {
 func (c *call) attemptTimeout() (time.Duration, httpx.TimeoutError) {
 	limit := c.policy.Timeout.Attempt
 	if total := c.caller().Total; !total.IsZero() {
-		if left := time.Until(total); limit <= 0 || left <= limit {
+		if left := total.Sub(mono.Now()); limit <= 0 || left <= limit {
 			return left, httpx.ErrTotalTimeout
 		}
 	}
@@ -303,7 +304,7 @@ func (c *call) record(o *outcome, permit *host.Permit) {
 }
 
 // tellConns credits or blames the connection and the address that o came from.
-func (c *call) tellConns(o *outcome, use *conns.Use, sentAt time.Time) conns.Verdict {
+func (c *call) tellConns(o *outcome, use *conns.Use, sentAt mono.Time) conns.Verdict {
 	switch set, now := &c.admission.Host.Conns, o.at; {
 	case o.health.Failed():
 		return set.Failed(now, use, conns.Failure{SentAt: sentAt, Timeout: o.health == breaker.Timeout, Answered: o.resp != nil})
@@ -352,6 +353,6 @@ func (c *call) rewind() bool {
 func (o *outcome) ask(classify func(*http.Response, error) Verdict, caller *httpx.Caller) Verdict {
 	defer httpx.Lend(o.resp, caller)()
 	verdict := classify(o.resp, o.err)
-	o.at = time.Now()
+	o.at = mono.Now()
 	return verdict
 }

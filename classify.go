@@ -9,6 +9,7 @@ import (
 	"github.com/steady/steady/internal/hint"
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/quota"
 	"github.com/steady/steady/internal/secret"
 )
@@ -19,7 +20,7 @@ type outcome struct {
 	err     error
 	attempt *attempt      // nil if the caller's own request was sent
 	took    time.Duration // until the response headers
-	at      time.Time     // when it was known; whatever reads the body moves this on
+	at      mono.Time     // when it was known; whatever reads the body moves this on
 
 	health  breaker.Outcome
 	refusal host.Refusal
@@ -36,9 +37,9 @@ type outcome struct {
 }
 
 // end times an attempt that was sent at start.
-func (o *outcome) end(start time.Time) {
-	o.took = time.Since(start) // one clock to read, where time.Now reads two
-	o.at = start.Add(o.took)
+func (o *outcome) end(start mono.Time) {
+	o.at = mono.Now()
+	o.took = o.at.Sub(start)
 }
 
 func (o *outcome) status() int {

@@ -9,6 +9,7 @@ import (
 	"github.com/steady/steady/internal/download"
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/pool/conns"
 	"github.com/steady/steady/internal/secret"
 )
@@ -39,7 +40,7 @@ func (c *call) readAhead(o *outcome) {
 		*o = outcome{err: fmt.Errorf("reading the response body: %w", err), attempt: o.attempt, took: o.took}
 		c.classify(o)
 	}
-	o.at = time.Now()
+	o.at = mono.Now()
 }
 
 // A resumer fetches the rest of a download, each time in a call of its own.
@@ -59,7 +60,7 @@ func (r *resumer) Fetch(req *http.Request, try int, broke error) (resp *http.Res
 	defer c.release()
 	c.admission.Target, c.admission.Caller.Request = r.to, req
 
-	now, wait := time.Now(), r.hint
+	now, wait := mono.Now(), r.hint
 	if errors.Is(broke, httpx.ErrIdleTimeout) && try == 1 { // on HTTP/2 the rest would be asked of the same silent connection
 		r.to.Host.Conns.Failed(now, nil, conns.Failure{SentAt: now, Timeout: true})
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/replay"
 )
 
@@ -96,7 +97,7 @@ func (c *call) blame(o *outcome) bool {
 	case fate.Untrusted:
 		o.err = httpx.UntrustedError{Err: o.err}
 		return false
-	case httpx.NoSuchHost(o.err) && c.admission.Host.Conns.AnsweredLately(time.Now()):
+	case httpx.NoSuchHost(o.err) && c.admission.Host.Conns.AnsweredLately(mono.Now()):
 		o.err = httpx.VanishedError{Err: o.err}
 		return false
 	default:
@@ -148,7 +149,7 @@ func (c *call) fail(why Reason) error {
 	if c.err == nil { // the last attempt had a response, which was not kept
 		c.err = c.failure.err()
 	}
-	e := &Error{Attempts: c.sent, MaybeSent: c.maybeSent, RetryAt: c.retryAt, Err: c.err, final: c.final(why), why: why}
+	e := &Error{Attempts: c.sent, MaybeSent: c.maybeSent, RetryAt: c.retryAt.Wall(), Err: c.err, final: c.final(why), why: why}
 	if below := (*Error)(nil); e.RetryAt.IsZero() && errors.As(c.err, &below) {
 		e.RetryAt = below.RetryAt
 	}

@@ -280,7 +280,7 @@ func (t *Transport) Addresses() []AddressStats {
 	var all []AddressStats
 	for _, s := range t.hosts.Stats() {
 		for _, a := range s.Addresses {
-			all = append(all, AddressStats{s.Host.Name, s.Host.Label, a.HostPort, a.Until})
+			all = append(all, AddressStats{s.Host.Name, s.Host.Label, a.HostPort, a.Until.Wall()})
 		}
 	}
 	slices.SortStableFunc(all, func(a, b AddressStats) int {

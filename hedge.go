@@ -9,6 +9,7 @@ import (
 	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/pool/conns"
 )
 
@@ -40,7 +41,7 @@ type result struct {
 func (c *call) race(best *outcome) {
 	r := race{results: make(chan result), over: make(chan struct{})}
 	defer c.endRace(&r)
-	start, delay := time.Now(), cmp.Or(c.policy.Hedge.Delay, c.admission.BeginHedged())
+	start, delay := mono.Now(), cmp.Or(c.policy.Hedge.Delay, c.admission.BeginHedged())
 	if !c.launch(&r, c.purpose(), best) {
 		return
 	}
@@ -57,7 +58,7 @@ func (c *call) race(best *outcome) {
 			if !c.launch(&r, conns.Hedge, best) {
 				return
 			}
-			c.emit(Event{Kind: EventHedge, Wait: time.Since(start)})
+			c.emit(Event{Kind: EventHedge, Wait: mono.Now().Sub(start)})
 			copies++
 			if copies < c.policy.Hedge.Max {
 				due = time.After(delay)
@@ -79,7 +80,7 @@ func (c *call) race(best *outcome) {
 			r.running = slices.Delete(r.running, i, i+1)
 			best.weigh(&res.outcome)
 			if res.stop == answered && res.health == breaker.Success {
-				c.admission.EndHedged(time.Since(start))
+				c.admission.EndHedged(mono.Now().Sub(start))
 				c.recordLosers(&r)
 				c.address = res.attempt.use.Address()
 				return

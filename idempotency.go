@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 )
 
 // An idempotencyKey makes a request safe to send again. The zero value is none.
@@ -155,7 +156,7 @@ func (c *call) resends(o *outcome) bool {
 		c.admission.Host.Conns.HidesGetBody.Store(true)
 	}
 	if n := c.resent - quickResends; n >= 0 && !fate.Declined {
-		until := time.Now().Add(min(10*time.Millisecond<<n, time.Second))
+		until := mono.Now().Add(min(10*time.Millisecond<<n, time.Second))
 		if !c.caller().InTime(until) {
 			return false
 		}

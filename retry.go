@@ -12,6 +12,7 @@ import (
 	"github.com/steady/steady/internal/hint"
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/pool"
 	"github.com/steady/steady/internal/timeutil"
 )
@@ -41,7 +42,7 @@ func (c *call) decide(o *outcome) (time.Duration, Reason) {
 	case !c.body.Replayable():
 		return 0, ReasonBody
 	}
-	now, backoff := time.Now(), c.nextBackoff(o)
+	now, backoff := mono.Now(), c.nextBackoff(o)
 	wait, elsewhere, untried := c.failOver(o, backoff)
 	switch {
 	case !elsewhere && o.stop != "":
@@ -78,7 +79,7 @@ func (c *call) nextBackoff(o *outcome) time.Duration {
 	}
 	wait := c.backoff.next(o.schedule(&c.policy.Retry, given))
 	if deadline := c.caller().Deadline(); given == 0 && o.health == breaker.Throttled && !deadline.IsZero() {
-		return min(wait, time.Until(deadline)/4) // pacing spaces these retries, so they can be made in time
+		return min(wait, deadline.Sub(mono.Now())/4) // pacing spaces these retries, so they can be made in time
 	}
 	return wait
 }
@@ -124,7 +125,7 @@ func (c *call) failOver(o *outcome, backoff time.Duration) (wait time.Duration, 
 // wait passes the time until the next attempt. Meanwhile the last response is
 // drained, which frees its connection and keeps it for the caller.
 func (c *call) wait(o *outcome, wait time.Duration) {
-	now := time.Now()
+	now := mono.Now()
 	c.admission.Retrying(wait)
 	c.emit(Event{Kind: EventRetry, Status: o.status(), Err: o.err, Reason: o.cause, Wait: wait})
 	c.keep()

@@ -16,6 +16,7 @@ import (
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
 	"github.com/steady/steady/internal/memory"
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/pool"
 	"github.com/steady/steady/internal/pool/conns"
 	"github.com/steady/steady/internal/replay"
@@ -124,7 +125,7 @@ type call struct {
 	backoff      backoff
 	resp         *http.Response // the last, until it is the caller's
 	err          error          // of the last attempt
-	retryAt      time.Time
+	retryAt      mono.Time
 	stopped      Reason
 }
 
@@ -168,7 +169,7 @@ func (c *call) begin(to host.Target) {
 	c.admission.Caller.Memory = &c.t.memory
 	c.admission.Fleet = host.Fleet{Limiter: c.t.Limiter, Health: &c.t.fleet}
 	if total := c.policy.Timeout.Total; total > 0 {
-		c.admission.Caller.Total = time.Now().Add(total)
+		c.admission.Caller.Total = mono.Now().Add(total)
 	}
 }
 

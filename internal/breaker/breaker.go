@@ -26,6 +26,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/stat"
 	"github.com/steady/steady/internal/timeutil"
 )
@@ -65,8 +66,8 @@ type Breaker struct {
 	inFlight   int
 	evidence
 
-	openedAt, failedAt time.Time
-	probeAt            time.Time // of the next probe, while one is under way
+	openedAt, failedAt mono.Time
+	probeAt            mono.Time // of the next probe, while one is under way
 	failedProbes       int
 	jitter             float64       // of the cooldown, so that clients do not probe in step
 	silence            time.Duration // allowed to the next probe
@@ -92,7 +93,7 @@ func (b *Breaker) State() State { return b.state }
 func (b *Breaker) Meet() { b.met++ }
 
 // Allow lets an attempt through, or not.
-func (b *Breaker) Allow(now time.Time, s *Settings, a Attempt) (Permit, bool) {
+func (b *Breaker) Allow(now mono.Time, s *Settings, a Attempt) (Permit, bool) {
 	// Failures that no call has cared to check for so long are no reason to turn one away.
 	if s.Disabled || b.state == Open && s.adaptive() && now.Sub(b.NextProbe(s)) > LongestHold {
 		b.close()
@@ -113,13 +114,13 @@ func (b *Breaker) Allow(now time.Time, s *Settings, a Attempt) (Permit, bool) {
 }
 
 // Blocks reports whether Allow would refuse an attempt now.
-func (b *Breaker) Blocks(now time.Time, s *Settings, a Attempt) bool {
+func (b *Breaker) Blocks(now mono.Time, s *Settings, a Attempt) bool {
 	return !s.Disabled && b.state != Closed && now.Before(b.NextProbe(s)) && (!s.adaptive() || b.scope.covers(a))
 }
 
 // NextProbe comes early under traffic, where a probe is a small share of the
 // load and each moment of delay fails many calls.
-func (b *Breaker) NextProbe(s *Settings) time.Time {
+func (b *Breaker) NextProbe(s *Settings) mono.Time {
 	if b.state != Open {
 		return b.probeAt
 	}
@@ -149,7 +150,7 @@ func (b *Breaker) Send(p *Permit) {
 }
 
 // Record ends a permit, sent or not. callers are the host's, in flight and waiting.
-func (b *Breaker) Record(now time.Time, s *Settings, p *Permit, r *Result, callers int) {
+func (b *Breaker) Record(now mono.Time, s *Settings, p *Permit, r *Result, callers int) {
 	if p.number > 0 {
 		b.inFlight--
 	}
@@ -183,7 +184,7 @@ func (b *Breaker) Record(now time.Time, s *Settings, p *Permit, r *Result, calle
 }
 
 // open starts a cooldown.
-func (b *Breaker) open(now time.Time, cause Outcome) {
+func (b *Breaker) open(now mono.Time, cause Outcome) {
 	b.state, b.failedAt, b.jitter = Open, now, rand.Float64()/2
 	b.met, b.silence, b.timedOut = 0, probeSilence, cause == Timeout
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/steady/steady/internal/breaker"
+	"github.com/steady/steady/internal/mono"
 )
 
 const ms = time.Millisecond
@@ -26,11 +27,11 @@ type rig struct {
 	breaker.Breaker
 	t        *testing.T
 	settings breaker.Settings
-	now      time.Time
+	now      mono.Time
 }
 
 func newRig(t *testing.T, s breaker.Settings) *rig {
-	return &rig{t: t, settings: s, now: time.Unix(1e9, 0)}
+	return &rig{t: t, settings: s, now: mono.Now()}
 }
 
 func (r *rig) allows(patience time.Duration) bool {
@@ -82,7 +83,7 @@ func (r *rig) skip() time.Duration {
 
 // holds is how much longer a call that met the breaker now would be held.
 func (r *rig) holds() time.Duration {
-	if until, ok := r.HoldsUntil(r.now, &r.settings, r.now, time.Time{}); ok {
+	if until, ok := r.HoldsUntil(r.now, &r.settings, r.now, 0); ok {
 		return until.Sub(r.now)
 	}
 	return 0

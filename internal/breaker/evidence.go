@@ -1,6 +1,10 @@
 package breaker
 
-import "time"
+import (
+	"time"
+
+	"github.com/steady/steady/internal/mono"
+)
 
 // An Outcome is what an attempt shows of its host.
 type Outcome int
@@ -45,7 +49,7 @@ type evidence struct {
 	inARow                         int     // failures as they end, for a threshold that the user set
 
 	usual                   time.Duration // near the quickest recent successes
-	answeredAt, succeededAt time.Time
+	answeredAt, succeededAt mono.Time
 
 	scope scope // of the failures since the last success
 }
@@ -53,7 +57,7 @@ type evidence struct {
 // Usual is about the least time in which the host answers, or zero if unknown.
 func (e *evidence) Usual() time.Duration { return e.usual }
 
-func (e *evidence) observe(now time.Time, r *Result) {
+func (e *evidence) observe(now mono.Time, r *Result) {
 	if r.Answered {
 		e.answeredAt = now
 	}

@@ -3,7 +3,7 @@ package breaker
 import (
 	"time"
 
-	"github.com/steady/steady/internal/timeutil"
+	"github.com/steady/steady/internal/mono"
 )
 
 const (
@@ -15,7 +15,7 @@ const (
 )
 
 // Arrive notes a new call, which is one of that many callers.
-func (b *Breaker) Arrive(now time.Time, callers int) {
+func (b *Breaker) Arrive(now mono.Time, callers int) {
 	if b.state == Closed {
 		return
 	}
@@ -27,14 +27,14 @@ func (b *Breaker) Arrive(now time.Time, callers int) {
 
 // HoldsUntil says how long a call that was not allowed should wait for a verdict, if
 // at all. It first met the open breaker at since, and can wait until limit, or zero.
-func (b *Breaker) HoldsUntil(now time.Time, s *Settings, since, limit time.Time) (until time.Time, holds bool) {
+func (b *Breaker) HoldsUntil(now mono.Time, s *Settings, since, limit mono.Time) (until mono.Time, holds bool) {
 	// A host that refuses some requests at once and keeps others may be slow to answer them.
 	if s.HoldAdapts && (b.recent(b.answeredAt) || b.inFlight > 0 && !b.timedOut) {
 		until, holds = since.Add(LongestHold), !b.demand.Shedding()
 	} else {
 		until, holds = b.openedAt.Add(s.Hold), s.Hold > 0 && !b.timedOut
 	}
-	until = timeutil.Earliest(until, limit)
+	until = mono.Earliest(until, limit)
 	return until, holds && now.Before(until) && (b.state == HalfOpen || b.NextProbe(s).Before(until))
 }
 
@@ -44,4 +44,4 @@ func (b *Breaker) Outage(s *Settings) bool {
 	return s.HoldAdapts && b.state != Closed && !b.succeededAt.IsZero() && b.failedAt.Sub(b.succeededAt) < lately
 }
 
-func (b *Breaker) recent(t time.Time) bool { return !t.IsZero() && b.openedAt.Sub(t) < lately }
+func (b *Breaker) recent(t mono.Time) bool { return !t.IsZero() && b.openedAt.Sub(t) < lately }

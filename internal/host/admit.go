@@ -5,9 +5,9 @@ import (
 
 	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/pacer"
 	"github.com/steady/steady/internal/quota"
-	"github.com/steady/steady/internal/timeutil"
 )
 
 // A circuit is a breaker, and the calls that wait for its verdict.
@@ -46,12 +46,12 @@ const (
 // A Denial says why an attempt may not be sent. The zero value is no denial.
 type Denial struct {
 	Reason  Reason
-	RetryAt time.Time // zero if unknown
+	RetryAt mono.Time // zero if unknown
 }
 
 // A Permit is leave to send one request. End it with [Call.Done] or [Call.Return].
 type Permit struct {
-	At time.Time // when it was given
+	At mono.Time // when it was given
 
 	// Slot is its place under a limit on concurrency, or nil. It outlasts the
 	// permit, until the response body ends: whoever sends the request releases it.
@@ -75,7 +75,7 @@ func (c *Call) Admit(mode Mode, p *Permit) Denial {
 	}
 	c.requeued = c.stopped == Stale
 	if !c.requeued {
-		c.limitsSince = time.Time{}
+		c.limitsSince = 0
 	}
 	*p, c.stopped = Permit{circuit: c.circuit()}, Admitted
 	c.arrive(p.circuit)
@@ -144,7 +144,7 @@ func (c *Call) passBreaker(mode Mode, p *Permit) (allowed bool) {
 	b, s := p.circuit, &c.Settings.Breaker
 	b.Meet()
 	if b.State() == breaker.Closed {
-		c.heldSince = time.Time{}
+		c.heldSince = 0
 	} else if c.heldSince.IsZero() {
 		c.heldSince = c.now
 	}
@@ -156,7 +156,7 @@ func (c *Call) passBreaker(mode Mode, p *Permit) (allowed bool) {
 		return false
 	}
 	// Calls that have failed least probe first: the others may be why the breaker is open.
-	c.wait(&b.held, ranked(c.Attempts, sequence.Add(1)), CircuitOpen, limit, func() (bool, time.Time) {
+	c.wait(&b.held, ranked(c.Attempts, sequence.Add(1)), CircuitOpen, limit, func() (bool, mono.Time) {
 		allowed = c.askBreaker(p)
 		_, holds := b.HoldsUntil(c.now, s, c.heldSince, limit)
 		return allowed || !holds, b.NextProbe(s)
@@ -180,10 +180,10 @@ func (c *Call) attempt() breaker.Attempt {
 }
 
 // waitLimit is when the attempt's wait for limits must end, or zero.
-func (c *Call) waitLimit() time.Time {
+func (c *Call) waitLimit() mono.Time {
 	limit := c.Caller.LastStart(c.now)
 	if wait := c.Settings.MaxWait; wait > 0 {
-		limit = timeutil.Earliest(limit, c.limitsSince.Add(wait))
+		limit = mono.Earliest(limit, c.limitsSince.Add(wait))
 	}
 	return limit
 }
@@ -224,11 +224,11 @@ func (c *Call) ShutOut(t Target) bool {
 func (c *Call) peek(t Target) (blocked, holds bool) {
 	t.Host.mu.Lock()
 	defer t.Host.mu.Unlock()
-	return c.breakerOutlook(time.Now(), t)
+	return c.breakerOutlook(mono.Now(), t)
 }
 
-func (c *Call) breakerOutlook(now time.Time, t Target) (blocked, holds bool) {
+func (c *Call) breakerOutlook(now mono.Time, t Target) (blocked, holds bool) {
 	b, s := t.circuit(), &t.Settings.Breaker
-	_, holds = b.HoldsUntil(now, s, timeutil.Earliest(c.heldSince, now), c.Caller.LastStart(now))
+	_, holds = b.HoldsUntil(now, s, mono.Earliest(c.heldSince, now), c.Caller.LastStart(now))
 	return b.Blocks(now, s, c.attempt()), holds
 }

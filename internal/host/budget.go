@@ -3,6 +3,7 @@ package host
 import (
 	"time"
 
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/stat"
 )
 
@@ -16,10 +17,10 @@ const (
 // which sizes it to the traffic and refills it after an outage.
 type budget struct{ net stat.Sum }
 
-func (b *budget) balance(now time.Time) float64 { return budgetFloor + b.net.Value(now, budgetSpan) }
+func (b *budget) balance(now mono.Time) float64 { return budgetFloor + b.net.Value(now, budgetSpan) }
 
 // take pays for a retry. The balance may be overdrawn by advance.
-func (b *budget) take(now time.Time, advance float64) bool {
+func (b *budget) take(now mono.Time, advance float64) bool {
 	if b.balance(now)+advance < 1 {
 		return false
 	}
@@ -27,4 +28,4 @@ func (b *budget) take(now time.Time, advance float64) bool {
 	return true
 }
 
-func (b *budget) earn(now time.Time, retries float64) { b.net.Add(now, budgetSpan, retries) }
+func (b *budget) earn(now mono.Time, retries float64) { b.net.Add(now, budgetSpan, retries) }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/steady/steady/internal/mono"
 )
 
 func TestBudgetBalance(t *testing.T) {
@@ -23,7 +25,7 @@ func TestBudgetBalance(t *testing.T) {
 		"refills fully":       {spend: true, later: time.Hour, want: budgetFloor},
 	} {
 		var b budget
-		now := time.Unix(1e9, 0)
+		now := mono.Now()
 		takeAll := func() (n int) {
 			for b.take(now, 0) {
 				n++

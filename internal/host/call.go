@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/payoff"
 	"github.com/steady/steady/internal/quota"
 	"github.com/steady/steady/internal/timeutil"
@@ -27,18 +28,18 @@ type Call struct {
 	Report   Report // the call empties it as it tells its observers
 	Troubled bool   // the host was down, paused or paced at the last Admit or Done
 
-	start    time.Time
+	start    mono.Time
 	at       *Host   // where it is counted as in flight
 	counts   *Counts // of its route there
-	now      time.Time
+	now      mono.Time
 	wake     chan struct{}
 	stopped  Reason    // what cut the last wait short
 	sequence uint64    // see age
 	hashes   quota.Key // see key
 	arrived  *Host     // where the laws have seen it as a new call
 
-	heldSince   time.Time // when it met the open breaker; zero if that has closed since
-	limitsSince time.Time // when this attempt began to wait for limits
+	heldSince   mono.Time // when it met the open breaker; zero if that has closed since
+	limitsSince mono.Time // when this attempt began to wait for limits
 	requeued    bool      // a reload has cut that wait short
 	refusals    int
 	crashed     bool    // the last attempt got a 500
@@ -54,7 +55,7 @@ func (c *Call) lock() {
 		c.leave()
 		c.at.mu.Unlock()
 	}
-	c.now = time.Now()
+	c.now = mono.Now()
 	if c.at == nil {
 		c.start = c.now
 	}

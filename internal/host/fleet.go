@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/timeutil"
 )
 
@@ -61,12 +62,12 @@ func (f *FleetHealth) report(r *Report) {
 type share struct {
 	rate   float64 // that tokens and due are for
 	tokens int
-	due    time.Time // when tokens may be used; with none, the soonest that one could be had
+	due    mono.Time // when tokens may be used; with none, the soonest that one could be had
 
-	askedAt     time.Time     // zero unless a booking is under way
+	askedAt     mono.Time     // zero unless a booking is under way
 	roundTrip   time.Duration // of the last one
-	retryAt     time.Time     // zero unless the last one failed
-	pausedUntil time.Time     // as last told to the fleet
+	retryAt     mono.Time     // zero unless the last one failed
+	pausedUntil mono.Time     // as last told to the fleet
 }
 
 func (s *share) away() bool { return !s.retryAt.IsZero() }
@@ -76,11 +77,11 @@ func (s *share) margin() time.Duration { return max(timeutil.Slack, 2*s.roundTri
 
 // note takes the result of a request to the Limiter. Each limit judges for itself,
 // since in a cluster only some keys may be out of reach.
-func (s *share) note(now time.Time, err error, health *FleetHealth) {
+func (s *share) note(now mono.Time, err error, health *FleetHealth) {
 	if err != nil || s.away() {
 		health.set(err)
 	}
-	s.retryAt = time.Time{}
+	s.retryAt = 0
 	if err != nil {
 		s.retryAt = now.Add(fleetRest)
 	}
@@ -92,16 +93,16 @@ func (c *Call) shared(b *Bounds) bool { return b.FleetRate > 0 && c.Fleet.Limite
 // fleetReady reports whether the call may pass limit i's FleetRate now, and books
 // tokens if there are none. If it may not, again is when to ask once more, and is
 // after last if no token will come in time.
-func (c *Call) fleetReady(i int, last time.Time) (ready bool, again time.Time) {
+func (c *Call) fleetReady(i int, last mono.Time) (ready bool, again mono.Time) {
 	l, bounds := c.limiter(i)
 	if !c.shared(bounds) {
-		return true, time.Time{}
+		return true, 0
 	}
 	c.Fleet.Health.report(&c.Report)
 	s := &l.share
 	life := max(tokenLife, timeutil.Duration(float64(time.Second)/bounds.FleetRate))
 	if s.rate != bounds.FleetRate || c.now.Sub(s.due) > life {
-		s.tokens, s.due = 0, time.Time{}
+		s.tokens, s.due = 0, 0
 	}
 	if s.tokens > 0 {
 		return !c.now.Before(s.due), s.due
@@ -113,19 +114,19 @@ func (c *Call) fleetReady(i int, last time.Time) (ready bool, again time.Time) {
 	}
 	if s.askedAt.IsZero() && !c.now.Before(s.retryAt) {
 		if s.due.Sub(c.now) > maxWait {
-			return false, timeutil.Latest(s.due, last.Add(1))
+			return false, max(s.due, last.Add(1))
 		}
 		c.book(l, &c.Settings.Limits[i], maxWait)
 	}
 	if s.away() {
-		return true, time.Time{}
+		return true, 0
 	}
 	// The call goes without a token before a slow Limiter makes it late.
 	if last.IsZero() {
-		return false, time.Time{}
+		return false, 0
 	}
 	halfway := c.limitsSince.Add(last.Sub(c.limitsSince) / 2)
-	giveUp := timeutil.Earliest(last, timeutil.Latest(halfway, s.askedAt.Add(2*s.margin())))
+	giveUp := mono.Earliest(last, max(halfway, s.askedAt.Add(2*s.margin())))
 	return !c.now.Before(giveUp), giveUp
 }
 
@@ -141,14 +142,14 @@ func (c *Call) book(l *limiter, limit *Limit, maxWait time.Duration) {
 		wait, err := fleet.Limiter.Reserve(ctx, key, bounds.FleetRate, max(bounds.Burst, n), n, maxWait)
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		now := time.Now()
+		now := mono.Now()
 		if err == nil {
 			s.rate, s.roundTrip, s.due = bounds.FleetRate, now.Sub(s.askedAt), now.Add(min(max(wait, 0), timeutil.Forever))
 			if wait <= maxWait {
 				s.tokens = n
 			}
 		}
-		s.askedAt = time.Time{}
+		s.askedAt = 0
 		s.note(now, err, fleet.Health)
 		l.queue.wakeHead()
 	}()

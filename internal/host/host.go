@@ -11,10 +11,10 @@ package host
 import (
 	"maps"
 	"sync"
-	"time"
 	"unique"
 
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/pool/conns"
 )
 
@@ -26,7 +26,7 @@ type Host struct {
 	Conns       conns.Set
 
 	mu       sync.Mutex
-	used     time.Time
+	used     mono.Time
 	calls    int // that have begun and not ended
 	counts   scoped[string, Counts]
 	circuits scoped[unique.Handle[BreakerScope], circuit]

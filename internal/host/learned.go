@@ -5,12 +5,12 @@ import (
 
 	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/pacer"
 	"github.com/steady/steady/internal/payoff"
 	"github.com/steady/steady/internal/quota"
 	"github.com/steady/steady/internal/secret"
 	"github.com/steady/steady/internal/stat"
-	"github.com/steady/steady/internal/timeutil"
 )
 
 // learned is what a host's answers have taught.
@@ -19,7 +19,7 @@ type learned struct {
 	payoffs        payoff.Ledger
 	working        int       // failures until the host no longer counts as serving others
 	sent           stat.Sum  // requests a second
-	firstSuccessAt time.Time // when a first attempt last succeeded
+	firstSuccessAt mono.Time // when a first attempt last succeeded
 
 	// These are empty while the host shows no limit.
 	pacers pacer.Table
@@ -31,7 +31,7 @@ type learned struct {
 func (h *Host) throttles() bool { return h.pacers.Any() || h.quotas.Any() }
 
 // pace is the requests a second on all paced routes. It changes nothing.
-func (h *Host) pace(now time.Time) float64 { return h.pacers.Rate(now) }
+func (h *Host) pace(now mono.Time) float64 { return h.pacers.Rate(now) }
 
 // learns reports whether the host's limits matter to the call. Unless they do, its
 // route and credentials are never hashed.
@@ -78,7 +78,7 @@ func (c *Call) arriveLearned() {
 func (c *Call) passLearned(p *Permit) bool {
 	since, limit := c.now, c.waitLimit()
 	if deadline := c.Caller.Deadline(); !deadline.IsZero() { // a slow host needs time to answer
-		limit = timeutil.Earliest(limit, deadline.Add(-2*p.circuit.Usual()))
+		limit = mono.Earliest(limit, deadline.Add(-2*p.circuit.Usual()))
 	}
 	inTime := true
 	for again := true; again && inTime && c.valid(p); {
@@ -96,24 +96,24 @@ func (c *Call) passLearned(p *Permit) bool {
 }
 
 // pause is when the spent quota of the call's path resets, if that is worth waiting for.
-func (c *Call) pause(limit time.Time) time.Time {
+func (c *Call) pause(limit mono.Time) mono.Time {
 	p, _ := c.pacer()
 	if len(c.Host.parked) >= maxWaiting {
-		return time.Time{}
+		return 0
 	}
 	return c.worthWaiting(c.Host.quotas.Paused(c.key(), p.Paces()), limit)
 }
 
 // worthWaiting is the time when a quota has room, or zero if that is too far away.
-func (c *Call) worthWaiting(at, limit time.Time) time.Time {
+func (c *Call) worthWaiting(at, limit mono.Time) mono.Time {
 	if at.Sub(c.now) > c.Settings.MaxPause || !limit.IsZero() && at.After(limit) {
-		return time.Time{}
+		return 0
 	}
 	return at
 }
 
 // nextTurn is when the call's route has room, and what it waits for until then.
-func (c *Call) nextTurn(limit time.Time) (time.Time, Reason) {
+func (c *Call) nextTurn(limit mono.Time) (mono.Time, Reason) {
 	p, _ := c.pacer()
 	room := c.worthWaiting(c.Host.quotas.Next(c.key(), p.Paces()), limit)
 	if slot := p.Next(c.refusals > 0); p.Aside() || p.Paces() && !room.After(slot) {
@@ -123,7 +123,7 @@ func (c *Call) nextTurn(limit time.Time) (time.Time, Reason) {
 }
 
 // waitTurn waits in the route's queue, oldest call first.
-func (c *Call) waitTurn(permit *Permit, limit time.Time) bool {
+func (c *Call) waitTurn(permit *Permit, limit mono.Time) bool {
 	h := c.Host
 	p, key := h.pacers.Find(c.key().Route)
 	at, why := c.nextTurn(limit)
@@ -147,17 +147,17 @@ func (c *Call) waitTurn(permit *Permit, limit time.Time) bool {
 	if c.refusals == 0 && p.PrefersNew() {
 		rank = 0
 	}
-	return c.wait(q, ranked(rank, c.age()), why, limit, func() (bool, time.Time) {
+	return c.wait(q, ranked(rank, c.age()), why, limit, func() (bool, mono.Time) {
 		at, _ := c.nextTurn(limit)
 		if q.len() > q.upTo(c.Settings.Priority) { // leave the risk of a refusal to lower priorities
-			at = timeutil.Latest(at, c.worthWaiting(p.Spare(), limit))
+			at = max(at, c.worthWaiting(p.Spare(), limit))
 		}
 		return !c.now.Before(at) || !c.valid(permit) || c.now.Before(c.pause(limit)), at
 	})
 }
 
 // takeLearned counts the request against the pace and the quotas.
-func (c *Call) takeLearned(permit *Permit, since time.Time) {
+func (c *Call) takeLearned(permit *Permit, since mono.Time) {
 	h := c.Host
 	if p, key := h.pacers.Find(c.key().Route); p != nil {
 		permit.pace = p.Send(c.now, since, c.load(h.queues[key]), c.refusals > 0)

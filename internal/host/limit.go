@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/timeutil"
 )
 
@@ -11,7 +12,7 @@ import (
 // will be full again.
 type limiter struct {
 	queue           queue
-	fullAt, takenAt time.Time
+	fullAt, takenAt mono.Time
 	rate            float64 // at takenAt
 	inFlight        int
 	share           share
@@ -22,11 +23,11 @@ func (l *limiter) busy() bool {
 }
 
 // tokenAt is when the request that has ahead others before it may go under b.Rate.
-func (l *limiter) tokenAt(now time.Time, b *Bounds, ahead int) time.Time {
+func (l *limiter) tokenAt(now mono.Time, b *Bounds, ahead int) mono.Time {
 	if b.Rate <= 0 {
 		return now
 	}
-	from, intervals := timeutil.Latest(l.full(b), now.Add(-timeutil.Slack)), ahead+1-b.Burst
+	from, intervals := max(l.full(b), now.Add(-timeutil.Slack)), ahead+1-b.Burst
 	if intervals < 0 {
 		return from.Add(-b.intervals(-intervals))
 	}
@@ -34,7 +35,7 @@ func (l *limiter) tokenAt(now time.Time, b *Bounds, ahead int) time.Time {
 }
 
 // full is fullAt under b. A bucket is at worst empty, whatever slower rate drew on it before.
-func (l *limiter) full(b *Bounds) time.Time {
+func (l *limiter) full(b *Bounds) mono.Time {
 	if refilled := l.takenAt.Add(b.intervals(b.Burst)); b.Rate != l.rate && refilled.Before(l.fullAt) {
 		return refilled
 	}
@@ -47,18 +48,18 @@ func (b *Bounds) intervals(n int) time.Duration {
 
 // ready reports whether a request may go now. If not, it says when to ask again:
 // zero means when a request ends.
-func (l *limiter) ready(now time.Time, b *Bounds) (bool, time.Time) {
+func (l *limiter) ready(now mono.Time, b *Bounds) (bool, mono.Time) {
 	if b.Concurrent > 0 && l.inFlight >= b.Concurrent {
-		return false, time.Time{}
+		return false, 0
 	}
 	at := l.tokenAt(now, b, 0)
 	return !now.Before(at), at
 }
 
 // takeToken is for a request that is ready, and has waited since then.
-func (l *limiter) takeToken(now, since time.Time, b *Bounds) {
+func (l *limiter) takeToken(now, since mono.Time, b *Bounds) {
 	if b.Rate > 0 {
-		l.fullAt, l.takenAt = timeutil.Latest(l.full(b), timeutil.SlotTime(now, since)).Add(b.intervals(1)), now
+		l.fullAt, l.takenAt = max(l.full(b), timeutil.SlotTime(now, since)).Add(b.intervals(1)), now
 		l.rate = b.Rate
 	}
 }
@@ -93,7 +94,7 @@ func (c *Call) passLimits(p *Permit) Denial {
 	since, limit := c.now, c.waitLimit()
 	// A retry goes to the front of the queue, and a reload costs no call its place.
 	hopeless := !limit.IsZero() && c.nextToken(c.Attempts == 0 && !c.requeued).After(limit)
-	var again time.Time
+	var again mono.Time
 	for !hopeless && c.valid(p) {
 		var i int
 		if i, again = c.firstInTheWay(limit); i == n {
@@ -106,12 +107,12 @@ func (c *Call) passLimits(p *Permit) Denial {
 			places[i] = c.join(&l.queue, c.age())
 		}
 		hopeless = places[i] == nil || passed(limit, c.now) || !limit.IsZero() && again.After(limit) ||
-			!c.park(OverLimit, timeutil.Earliest(limit, again)) ||
+			!c.park(OverLimit, mono.Earliest(limit, again)) ||
 			slices.ContainsFunc(places[:], func(w *waiter) bool { return w != nil && w.shed })
 	}
 	if hopeless {
 		leaveFrom(0)
-		return Denial{OverLimit, timeutil.Latest(again, c.nextToken(true))}
+		return Denial{OverLimit, max(again, c.nextToken(true))}
 	}
 	return Denial{}
 }
@@ -119,11 +120,11 @@ func (c *Call) passLimits(p *Permit) Denial {
 // firstInTheWay returns the index of the first limit that the call has to wait
 // for, or their number, and when to ask again. The fleet is asked last, so that
 // its tokens are booked only for a call that could use them.
-func (c *Call) firstInTheWay(last time.Time) (int, time.Time) {
+func (c *Call) firstInTheWay(last mono.Time) (int, mono.Time) {
 	for i := range c.Settings.Limits {
 		l, bounds := c.limiter(i)
 		if !l.queue.leads(c.Settings.Priority, c.age()) {
-			return i, time.Time{}
+			return i, 0
 		}
 		if ready, again := l.ready(c.now, bounds); !ready {
 			return i, again
@@ -134,12 +135,12 @@ func (c *Call) firstInTheWay(last time.Time) (int, time.Time) {
 			return i, again
 		}
 	}
-	return len(c.Settings.Limits), time.Time{}
+	return len(c.Settings.Limits), 0
 }
 
 // nextToken is when every rate would have a token for the call, at the front of
 // its queue or behind those that wait. It is zero if no rate is set.
-func (c *Call) nextToken(behind bool) (at time.Time) {
+func (c *Call) nextToken(behind bool) (at mono.Time) {
 	for i := range c.Settings.Limits {
 		l, bounds := c.limiter(i)
 		ahead := 0
@@ -147,7 +148,7 @@ func (c *Call) nextToken(behind bool) (at time.Time) {
 			ahead = l.queue.upTo(c.Settings.Priority)
 		}
 		if bounds.Rate > 0 {
-			at = timeutil.Latest(timeutil.Latest(at, c.now), l.tokenAt(c.now, bounds, ahead))
+			at = max(at, c.now, l.tokenAt(c.now, bounds, ahead))
 		}
 	}
 	return at
@@ -166,7 +167,7 @@ func (c *Call) takeSpareLimits(p *Permit) bool {
 	return true
 }
 
-func (c *Call) takeLimits(p *Permit, since time.Time) {
+func (c *Call) takeLimits(p *Permit, since mono.Time) {
 	for i := range c.Settings.Limits {
 		l, bounds := c.limiter(i)
 		l.takeToken(c.now, since, bounds)

@@ -2,9 +2,8 @@ package host
 
 import (
 	"container/heap"
-	"time"
 
-	"github.com/steady/steady/internal/timeutil"
+	"github.com/steady/steady/internal/mono"
 )
 
 // maxWaiting bounds each queue of a host.
@@ -144,11 +143,11 @@ func (c *Call) waker() chan struct{} {
 // the call is at the head, and may say when to try again; zero means when woken.
 // wait reports false if there is no room in q, limit passes (zero is none) or
 // the call is stopped.
-func (c *Call) wait(q *queue, sequence uint64, why Reason, limit time.Time, try func() (over bool, again time.Time)) bool {
+func (c *Call) wait(q *queue, sequence uint64, why Reason, limit mono.Time, try func() (over bool, again mono.Time)) bool {
 	var w *waiter
 	defer func() { q.leave(w) }()
 	for {
-		var again time.Time
+		var again mono.Time
 		if q.leads(c.Settings.Priority, sequence) {
 			var over bool
 			if over, again = try(); over {
@@ -158,18 +157,18 @@ func (c *Call) wait(q *queue, sequence uint64, why Reason, limit time.Time, try 
 		if w == nil {
 			w = c.join(q, sequence)
 		}
-		if w == nil || passed(limit, c.now) || !c.park(why, timeutil.Earliest(limit, again)) || w.shed {
+		if w == nil || passed(limit, c.now) || !c.park(why, mono.Earliest(limit, again)) || w.shed {
 			return false
 		}
 	}
 }
 
-func passed(limit, now time.Time) bool { return !limit.IsZero() && !now.Before(limit) }
+func passed(limit, now mono.Time) bool { return !limit.IsZero() && !now.Before(limit) }
 
 // park releases the host's lock, and sleeps until the given time (zero is for
 // ever) or until woken. It reports false, and sets c.stopped, if the caller has
 // given up or the settings are stale.
-func (c *Call) park(why Reason, until time.Time) bool {
+func (c *Call) park(why Reason, until mono.Time) bool {
 	h, start, wake := c.Host, c.now, c.waker()
 	if h.parked == nil {
 		h.parked = map[chan struct{}]struct{}{}
@@ -196,7 +195,7 @@ func (c *Call) park(why Reason, until time.Time) bool {
 }
 
 // sleep parks the call until the given time, in no queue.
-func (c *Call) sleep(why Reason, until time.Time) bool {
+func (c *Call) sleep(why Reason, until mono.Time) bool {
 	for c.now.Before(until) {
 		if !c.park(why, until) {
 			return false

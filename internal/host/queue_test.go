@@ -6,6 +6,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/steady/steady/internal/mono"
 )
 
 func joined(t *testing.T, q *queue, p Priority, sequence uint64) *waiter {
@@ -45,7 +47,7 @@ func TestFullQueueShedsItsLowest(t *testing.T) {
 
 func TestLimiterLosesNoTokensToLateTimers(t *testing.T) {
 	var l limiter
-	b, since := &Bounds{Rate: 10_000, Burst: 1}, time.Unix(1e9, 0)
+	b, since := &Bounds{Rate: 10_000, Burst: 1}, mono.Now()
 	taken := 0
 	for now := since; !now.After(since.Add(time.Second)); now = now.Add(time.Millisecond) {
 		for ready, _ := l.ready(now, b); ready; ready, _ = l.ready(now, b) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/quota"
 )
 
@@ -31,7 +32,7 @@ type Result struct {
 }
 
 // Done ends a permit whose request was sent. now is when its result was known.
-func (c *Call) Done(now time.Time, p *Permit, r *Result) {
+func (c *Call) Done(now mono.Time, p *Permit, r *Result) {
 	c.Host.mu.Lock()
 	defer c.unlock()
 	c.now, c.Host.used = now, now

@@ -5,6 +5,7 @@ import (
 	"unique"
 
 	"github.com/steady/steady/internal/breaker"
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/pool/conns"
 )
 
@@ -34,14 +35,14 @@ type Stats struct {
 
 // Stats returns a snapshot of every host, in no order. It changes nothing.
 func (t *Table) Stats() (all []Stats) {
-	now := time.Now()
+	now := mono.Now()
 	for _, h := range t.all() {
 		all = h.appendStats(all, now)
 	}
 	return all
 }
 
-func (h *Host) appendStats(all []Stats, now time.Time) []Stats {
+func (h *Host) appendStats(all []Stats, now mono.Time) []Stats {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for route, counts := range h.counts.all {

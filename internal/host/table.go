@@ -14,6 +14,7 @@ import (
 
 	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/secret"
 )
 
@@ -79,8 +80,8 @@ func (t *Table) Get(given *Key, req *http.Request) *Host {
 		if len(t.hosts) == maxHosts {
 			t.evict()
 		}
-		h := &Host{Origin: origin, Partition: key.Partition, Name: origin.String(), Label: label, used: time.Now()}
-		h.Conns.Init(origin, h.used)
+		h := &Host{Origin: origin, Partition: key.Partition, Name: origin.String(), Label: label, used: mono.Now()}
+		h.Conns.Init(origin)
 		t.hosts[key] = h
 	}
 	return t.hosts[key]
@@ -115,15 +116,15 @@ func (t *Table) evict() {
 	type candidate struct {
 		key   Key
 		worth int
-		used  time.Time
+		used  mono.Time
 	}
-	all, now := make([]candidate, 0, len(t.hosts)), time.Now()
+	all, now := make([]candidate, 0, len(t.hosts)), mono.Now()
 	for key, h := range t.hosts {
 		h.mu.Lock()
 		all = append(all, candidate{key, h.worth(now), h.used})
 		h.mu.Unlock()
 	}
-	slices.SortFunc(all, func(a, b candidate) int { return cmp.Or(cmp.Compare(a.worth, b.worth), a.used.Compare(b.used)) })
+	slices.SortFunc(all, func(a, b candidate) int { return cmp.Or(cmp.Compare(a.worth, b.worth), cmp.Compare(a.used, b.used)) })
 	for _, c := range all[:evictBatch] {
 		delete(t.hosts, c.key)
 	}
@@ -131,7 +132,7 @@ func (t *Table) evict() {
 
 // worth is 2 for a host that has calls or a limit in use, 1 for one that was
 // lately seen to be down, and 0 for the rest.
-func (h *Host) worth(now time.Time) int {
+func (h *Host) worth(now mono.Time) int {
 	idle := now.Sub(h.used)
 	if h.calls > 0 || idle < limitMemory && h.throttles() {
 		return 2

@@ -8,13 +8,13 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/memory"
-	"github.com/steady/steady/internal/timeutil"
+	"github.com/steady/steady/internal/mono"
 )
 
 // A Caller tells how long the maker of a request will wait for it.
 type Caller struct {
 	Request *http.Request
-	Total   time.Time // a deadline beside the context's; zero is none
+	Total   mono.Time // a deadline beside the context's; zero is none
 
 	Memory *memory.Budget // pays for what is read ahead on its behalf
 }
@@ -52,14 +52,14 @@ func ContextError(ctx context.Context) error {
 }
 
 // Deadline is the earlier of the context's and Total, or zero.
-func (c *Caller) Deadline() time.Time {
+func (c *Caller) Deadline() mono.Time {
 	deadline, _ := c.Request.Context().Deadline()
-	return timeutil.Earliest(deadline, c.Total)
+	return mono.Earliest(mono.From(deadline), c.Total)
 }
 
 // LastStart is the latest time that is worth waiting until, or zero if there is
 // no deadline. It leaves a tenth of the remaining time, up to 1 s, for the attempt.
-func (c *Caller) LastStart(now time.Time) time.Time {
+func (c *Caller) LastStart(now mono.Time) mono.Time {
 	deadline := c.Deadline()
 	if deadline.IsZero() {
 		return deadline
@@ -68,17 +68,17 @@ func (c *Caller) LastStart(now time.Time) time.Time {
 }
 
 // InTime reports whether an attempt could start at the given time.
-func (c *Caller) InTime(at time.Time) bool {
+func (c *Caller) InTime(at mono.Time) bool {
 	deadline := c.Deadline()
 	return deadline.IsZero() || at.Before(deadline)
 }
 
 // Sleep waits until the given time (zero is for ever) or until woken. It
 // reports false if the caller gave up.
-func (c *Caller) Sleep(until time.Time, wake <-chan struct{}) bool {
+func (c *Caller) Sleep(until mono.Time, wake <-chan struct{}) bool {
 	var due <-chan time.Time
 	if !until.IsZero() {
-		timer := time.NewTimer(time.Until(until))
+		timer := time.NewTimer(until.Sub(mono.Now()))
 		defer timer.Stop()
 		due = timer.C
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/memory"
-	"github.com/steady/steady/internal/timeutil"
+	"github.com/steady/steady/internal/mono"
 )
 
 const (
@@ -178,11 +178,11 @@ func Drain(resp *http.Response, c *Caller) bool {
 	if k == nil {
 		return resp.Body == http.NoBody
 	}
-	now, limit := time.Now(), int64(maxUnsized)
+	now, limit := mono.Now(), int64(maxUnsized)
 	if resp.ContentLength <= maxSized {
 		limit = max(limit, resp.ContentLength)
 	}
-	c.Sleep(timeutil.Earliest(now.Add(DrainWait), c.LastStart(now)), k.fill(limit+1, limit+1, c.Memory))
+	c.Sleep(mono.Earliest(now.Add(DrainWait), c.LastStart(now)), k.fill(limit+1, limit+1, c.Memory))
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.err == io.EOF && k.pay(int64(cap(k.head))) //nolint:errorlint // a Reader never wraps EOF

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/steady/steady/internal/timeutil"
+	"github.com/steady/steady/internal/mono"
 )
 
 const (
@@ -34,7 +34,7 @@ func Lend(resp *http.Response, c *Caller) (restore func()) {
 	if c != nil {
 		loan.caller = *c // c must not outlive the call
 	}
-	loan.until = timeutil.Earliest(time.Now().Add(lendWait), loan.caller.Total)
+	loan.until = mono.Earliest(mono.Now().Add(lendWait), loan.caller.Total)
 	resp.Body = loan
 	return func() {
 		resp.Body = own
@@ -48,7 +48,7 @@ func Lend(resp *http.Response, c *Caller) (restore func()) {
 type lentBody struct {
 	kept   *keptBody
 	caller Caller
-	until  time.Time
+	until  mono.Time
 	offset int
 	used   bool
 }
@@ -56,7 +56,7 @@ type lentBody struct {
 func (b *lentBody) Read(p []byte) (int, error) {
 	b.used = true
 	head, err := b.kept.state()
-	if b.offset == len(head) && err == nil && b.offset <= maxLent && time.Now().Before(b.until) {
+	if b.offset == len(head) && err == nil && b.offset <= maxLent && mono.Now().Before(b.until) {
 		budget := b.caller.Memory
 		if b.offset <= maxUnsized { // the verdict on a short body must not depend on what other calls hold
 			budget = nil
@@ -71,7 +71,7 @@ func (b *lentBody) Read(p []byte) (int, error) {
 		return n, nil
 	case err != nil:
 		return 0, err
-	case !time.Now().Before(b.until):
+	case !mono.Now().Before(b.until):
 		return 0, errLentTooSlow
 	}
 	return 0, cmp.Or(b.caller.Err(), errLentTooLong)

@@ -2,7 +2,8 @@ package pacer
 
 import (
 	"math"
-	"time"
+
+	"github.com/steady/steady/internal/mono"
 )
 
 const (
@@ -18,7 +19,7 @@ type descent struct {
 	from      float64 // the gap where it began
 	doublings [4]tally
 	run       int // the longest
-	last      time.Time
+	last      mono.Time
 }
 
 type tally struct{ sent, refused, seconds float64 }
@@ -36,7 +37,7 @@ func (d *descent) at(gap float64) *tally {
 	return &d.doublings[min(max(math.Ilogb(gap/d.from), 0), len(d.doublings)-1)]
 }
 
-func (d *descent) send(now time.Time, gap float64) {
+func (d *descent) send(now mono.Time, gap float64) {
 	if gap < d.from {
 		d.restart(gap)
 	}

@@ -3,6 +3,7 @@ package pacer
 import (
 	"time"
 
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/stat"
 )
 
@@ -33,25 +34,25 @@ type evidence struct {
 	random  bool     // the noise was measured, so it holds for retries too
 }
 
-func (e *evidence) tolerated(now time.Time) float64 {
+func (e *evidence) tolerated(now mono.Time) float64 {
 	return max(poolOdds, e.noise.Value(now, noiseMemory))
 }
 
-func (e *evidence) toleratedRetries(now time.Time) float64 {
+func (e *evidence) toleratedRetries(now mono.Time) float64 {
 	if e.random {
 		return max(retryOdds, e.tolerated(now))
 	}
 	return retryOdds
 }
 
-func (e *evidence) tolerate(now time.Time, odds float64, random bool) {
+func (e *evidence) tolerate(now mono.Time, odds float64, random bool) {
 	e.random = random
 	e.noise.Set(now, odds)
 	e.retries.Set(now, max(0, e.retries.Value(now, retryMemory))) // those that were paced prove nothing
 }
 
 // send credits a request as accepted. Only those that may still be refused keep their credit.
-func (e *evidence) send(now time.Time, callers int, retry bool) {
+func (e *evidence) send(now mono.Time, callers int, retry bool) {
 	odds := e.tolerated(now)
 	e.excess = max(e.excess-odds, -odds*float64(callers))
 	if retry {
@@ -61,7 +62,7 @@ func (e *evidence) send(now time.Time, callers int, retry bool) {
 
 // refuse reports how good the evidence now is. Light evidence builds up only while
 // watching. A route that sends more requests a second can wait for heavier evidence.
-func (e *evidence) refuse(now time.Time, r Refusal, rate float64, watching bool) (light, heavy bool) {
+func (e *evidence) refuse(now mono.Time, r Refusal, rate float64, watching bool) (light, heavy bool) {
 	if r.Before == 0 {
 		e.calls++
 	} else {

@@ -2,8 +2,8 @@ package pacer
 
 import (
 	"math"
-	"time"
 
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/timeutil"
 )
 
@@ -32,7 +32,7 @@ type pace struct {
 	gap           float64 // seconds
 	slowStart     bool
 	run, streak   int // refused in a row, and accepted in a row
-	last, hintEnd time.Time
+	last, hintEnd mono.Time
 }
 
 // step is 10%, and less above 15 requests a second, where many are under way
@@ -45,7 +45,7 @@ func (p *pace) move(steps float64) { p.gap = min(p.gap*math.Exp(steps*p.step()),
 func (p *pace) shut() bool { return p.run >= shutRun }
 
 // start begins at the rate that is being accepted.
-func (p *pace) start(now time.Time, accepted float64) {
+func (p *pace) start(now mono.Time, accepted float64) {
 	p.gap, p.slowStart, p.last = 0, true, now
 	p.atMost(accepted)
 }
@@ -53,15 +53,15 @@ func (p *pace) start(now time.Time, accepted float64) {
 func (p *pace) atMost(rate float64) { p.gap = max(p.gap, 1/max(rate, 1)) }
 
 // next is the time of the next slot. During a run, the wait doubles up to most seconds.
-func (p *pace) next(most float64) time.Time {
+func (p *pace) next(most float64) mono.Time {
 	doubled := math.Ldexp(p.gap, min(p.run, 64)-shutRun)
 	return p.last.Add(seconds(max(p.gap, min(doubled, max(most, p.hintEnd.Sub(p.last).Seconds())))))
 }
 
 // send takes a slot for a call that has waited since then. With hurry, it is as in slow start.
-func (p *pace) send(now, since time.Time, hurry bool) {
+func (p *pace) send(now, since mono.Time, hurry bool) {
 	binding := now.Sub(p.last) < seconds(2*p.gap) || p.shut()
-	p.last = timeutil.Earliest(now, timeutil.Latest(p.next(shutWait), timeutil.SlotTime(now, since)))
+	p.last = mono.Earliest(now, max(p.next(shutWait), timeutil.SlotTime(now, since)))
 	switch {
 	case hurry, binding && (p.slowStart || float64(p.streak)*p.step() >= raisedAfter):
 		p.move(-1)
@@ -71,7 +71,7 @@ func (p *pace) send(now, since time.Time, hurry bool) {
 }
 
 // handOver notes a request that took the place of one that ended.
-func (p *pace) handOver(now time.Time) {
+func (p *pace) handOver(now mono.Time) {
 	p.last, p.streak = now, 0
 	p.move(-settledOdds)
 }
@@ -83,7 +83,7 @@ func (p *pace) accept() {
 }
 
 // refuse counts a refusal. One that was for its request alone is not part of a run.
-func (p *pace) refuse(now time.Time, r Refusal, alone bool) {
+func (p *pace) refuse(now mono.Time, r Refusal, alone bool) {
 	p.streak = 0
 	if alone {
 		p.run = 0

@@ -24,6 +24,7 @@ package pacer
 import (
 	"time"
 
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/stat"
 )
 
@@ -49,14 +50,14 @@ type Pacer struct {
 	evidence  evidence
 	heavy     bool // the evidence has been heavy since pacing began
 	demand    stat.Demand
-	serviceAt time.Time // when pacing last ended because the callers were one
+	serviceAt mono.Time // when pacing last ended because the callers were one
 	pace      pace
 	descent   descent
 	slots     slots
 	culprits  culprits
 
 	sent, accepted    stat.Sum // requests a second
-	sentAt, refusedAt time.Time
+	sentAt, refusedAt mono.Time
 	served            bool // some request has been accepted
 	told, plausible   bool // see Paces
 }
@@ -101,9 +102,9 @@ func (p *Pacer) Explores(t Ticket) bool {
 func (p *Pacer) PrefersNew() bool { return p.Paces() && (p.pace.shut() || p.culprits.suspected()) }
 
 // Next is the earliest time for the next request. A retry follows a refusal. p may be nil.
-func (p *Pacer) Next(retry bool) time.Time {
+func (p *Pacer) Next(retry bool) mono.Time {
 	if !p.Paces() || p.slots.free > 0 || !retry && p.culprits.spareNew() {
-		return time.Time{}
+		return 0
 	}
 	if retry && !p.served { // other clients may have all of the limit: do not spend the attempts at once
 		return p.pace.next(starvedWait)
@@ -112,7 +113,7 @@ func (p *Pacer) Next(retry bool) time.Time {
 }
 
 // Arrive notes a new call, which has that long until its deadline.
-func (p *Pacer) Arrive(now time.Time, load Load, patience time.Duration) {
+func (p *Pacer) Arrive(now mono.Time, load Load, patience time.Duration) {
 	p.demand.Arrive(now, load.Callers)
 	queue := seconds(float64(load.Waiting) * p.pace.gap)
 	switch {
@@ -131,7 +132,7 @@ func (p *Pacer) Arrive(now time.Time, load Load, patience time.Duration) {
 }
 
 // Send notes a request whose call has waited since then. A retry follows a refusal.
-func (p *Pacer) Send(now, since time.Time, load Load, retry bool) Ticket {
+func (p *Pacer) Send(now, since mono.Time, load Load, retry bool) Ticket {
 	p.sentAt = now
 	p.sent.Add(now, time.Second, 1)
 	p.accepted.Add(now, time.Second, 1)
@@ -155,7 +156,7 @@ func (p *Pacer) Send(now, since time.Time, load Load, retry bool) Ticket {
 }
 
 // needless reports whether the refusals have stopped, and not because of the pace.
-func (p *Pacer) needless(now time.Time) bool {
+func (p *Pacer) needless(now mono.Time) bool {
 	if now.Sub(p.refusedAt) <= quietSpell {
 		return false
 	}
@@ -187,7 +188,7 @@ type Refusal struct {
 }
 
 // Refuse notes that t's request was refused.
-func (p *Pacer) Refuse(now time.Time, t Ticket, load Load, r Refusal) {
+func (p *Pacer) Refuse(now mono.Time, t Ticket, load Load, r Refusal) {
 	p.refusedAt, p.told = now, p.told || r.Certain
 	p.accepted.Add(now, time.Second, -1)
 	p.culprits.refuse(r.Before > 0)
@@ -215,7 +216,7 @@ func (p *Pacer) Refuse(now time.Time, t Ticket, load Load, r Refusal) {
 }
 
 // slowDown answers the refusal of a paced request.
-func (p *Pacer) slowDown(now time.Time, load Load) {
+func (p *Pacer) slowDown(now mono.Time, load Load) {
 	before := p.pace.gap
 	if load.Waiting == 0 {
 		p.pace.catchUp(p.sent.Value(now, time.Second))

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/pacer"
 )
 
@@ -17,20 +18,20 @@ const route = 1
 type rig struct {
 	table pacer.Table
 	*pacer.Pacer
-	now     time.Time
+	now     mono.Time
 	refusal pacer.Refusal
 }
 
 var busy = pacer.Load{Callers: 10, Waiting: 9}
 
 func newRig() *rig {
-	r := &rig{now: time.Unix(1e9, 0), refusal: pacer.Refusal{Certain: true}}
+	r := &rig{now: mono.Now(), refusal: pacer.Refusal{Certain: true}}
 	r.Pacer = r.table.Watch(r.now, route, 10, 0)
 	return r
 }
 
 // run sends n requests as early as it may, and returns how many were refused and how long that took.
-func (r *rig) run(n int, accepts func(now time.Time) bool) (refused int, took time.Duration) {
+func (r *rig) run(n int, accepts func(now mono.Time) bool) (refused int, took time.Duration) {
 	start := r.now
 	for range n {
 		r.now = r.now.Add(max(100*time.Microsecond, r.Next(false).Sub(r.now)))
@@ -44,10 +45,10 @@ func (r *rig) run(n int, accepts func(now time.Time) bool) (refused int, took ti
 	return refused, r.now.Sub(start)
 }
 
-func limit(rate float64) func(time.Time) bool {
+func limit(rate float64) func(mono.Time) bool {
 	var used float64
-	var at time.Time
-	return func(now time.Time) bool {
+	var at mono.Time
+	return func(now mono.Time) bool {
 		used, at = max(0, used-now.Sub(at).Seconds()*rate), now
 		if used > 2 {
 			return false
@@ -57,12 +58,12 @@ func limit(rate float64) func(time.Time) bool {
 	}
 }
 
-func always(time.Time) bool { return true }
-func never(time.Time) bool  { return false }
+func always(mono.Time) bool { return true }
+func never(mono.Time) bool  { return false }
 
-func chance(percent int) func(time.Time) bool {
+func chance(percent int) func(mono.Time) bool {
 	rng := rand.New(rand.NewPCG(1, 2))
-	return func(time.Time) bool { return rng.IntN(100) >= percent }
+	return func(mono.Time) bool { return rng.IntN(100) >= percent }
 }
 
 func TestPaceSettlesAtAnyLimit(t *testing.T) {
@@ -108,7 +109,7 @@ func TestRandomRefusalsEndThePacing(t *testing.T) {
 func TestNoLuckLeavesRandomRefusalsPacedForGood(t *testing.T) {
 	for seed := range uint64(300) {
 		r, rng := newRig(), rand.New(rand.NewPCG(seed, 2))
-		server := func(time.Time) bool { return rng.IntN(100) >= 40 }
+		server := func(mono.Time) bool { return rng.IntN(100) >= 40 }
 		r.run(1000, server)
 		_, took := r.run(100, server)
 		require.Less(t, took, 10*time.Minute, "seed %d", seed)

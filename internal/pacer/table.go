@@ -3,6 +3,8 @@ package pacer
 import (
 	"maps"
 	"time"
+
+	"github.com/steady/steady/internal/mono"
 )
 
 const (
@@ -17,7 +19,7 @@ const (
 // paths or signatures make each request look like a route of its own.
 type Table struct {
 	pacers map[uint64]*Pacer
-	swept  time.Time
+	swept  mono.Time
 }
 
 // Any reports whether some route has a pacer.
@@ -34,7 +36,7 @@ func (t *Table) Find(route uint64) (*Pacer, uint64) {
 // Watch returns the pacer of a route that has just been refused, adding one if need
 // be. Until then nothing was counted for the route, so it starts from the host's
 // requests a second, and its callers.
-func (t *Table) Watch(now time.Time, route uint64, sent float64, callers int) *Pacer {
+func (t *Table) Watch(now mono.Time, route uint64, sent float64, callers int) *Pacer {
 	if p, _ := t.Find(route); p != nil {
 		return p
 	}
@@ -53,14 +55,14 @@ func (t *Table) Watch(now time.Time, route uint64, sent float64, callers int) *P
 }
 
 // Sweep forgets the pacers that have nothing left to remember.
-func (t *Table) Sweep(now time.Time) {
+func (t *Table) Sweep(now mono.Time) {
 	if t.Any() && now.Sub(t.swept) >= time.Second {
 		t.swept = now
 		maps.DeleteFunc(t.pacers, func(_ uint64, p *Pacer) bool { return p.over(now) })
 	}
 }
 
-func (p *Pacer) over(now time.Time) bool {
+func (p *Pacer) over(now mono.Time) bool {
 	if now.Sub(p.sentAt) > idleLife && now.Sub(p.refusedAt) > idleLife {
 		return now.After(p.Next(false))
 	}
@@ -78,7 +80,7 @@ func (t *Table) Pacing() bool {
 }
 
 // Rate is the requests a second that the routes which are paced may send. It changes nothing.
-func (t *Table) Rate(now time.Time) (sum float64) {
+func (t *Table) Rate(now mono.Time) (sum float64) {
 	for _, p := range t.pacers {
 		if p.Paces() && !p.over(now) && !p.needless(now) {
 			sum += 1 / p.pace.gap

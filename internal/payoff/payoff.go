@@ -13,6 +13,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/stat"
 )
 
@@ -31,12 +32,12 @@ const (
 // A Ledger has the accounts of one host. The zero value is empty.
 type Ledger struct {
 	accounts map[uint64]*account
-	swept    time.Time
+	swept    mono.Time
 }
 
 type account struct {
 	sums [depths]stat.Sum
-	used time.Time
+	used mono.Time
 }
 
 // A Stake is a call's last retry that was counted. The zero value is none.
@@ -47,7 +48,7 @@ type Stake struct {
 
 // Retry reports whether retry n of a call, counted from 1, is worth making. kind
 // identifies its route and how its last attempt failed, and is not 0.
-func (l *Ledger) Retry(now time.Time, kind uint64, n int) (Stake, bool) {
+func (l *Ledger) Retry(now mono.Time, kind uint64, n int) (Stake, bool) {
 	sums, loss := l.account(now, kind).sums[:min(n, depths)], 0.0
 	for i := range sums {
 		loss -= min(0, sums[i].Value(now, memory))
@@ -59,7 +60,7 @@ func (l *Ledger) Retry(now time.Time, kind uint64, n int) (Stake, bool) {
 	return Stake{sums, true}, true
 }
 
-func (l *Ledger) account(now time.Time, kind uint64) *account {
+func (l *Ledger) account(now mono.Time, kind uint64) *account {
 	if len(l.accounts) >= maxAccounts && now.Sub(l.swept) >= time.Second {
 		l.swept = now
 		maps.DeleteFunc(l.accounts, func(_ uint64, a *account) bool { return now.Sub(a.used) > memory })
@@ -79,7 +80,7 @@ func (l *Ledger) account(now time.Time, kind uint64) *account {
 
 // Won notes that the call succeeded, so all its retries have paid. That holds too if
 // the last was not counted, as when a breaker held the call through a blip.
-func (s *Stake) Won(now time.Time) {
+func (s *Stake) Won(now mono.Time) {
 	for i := range s.sums {
 		s.sums[i].Add(now, memory, earning)
 	}
@@ -88,12 +89,12 @@ func (s *Stake) Won(now time.Time) {
 }
 
 // Lost ends a stake whose retry failed while the host served others.
-func (s *Stake) Lost(now time.Time) { s.end(now, -1) }
+func (s *Stake) Lost(now mono.Time) { s.end(now, -1) }
 
 // Void ends a stake whose retry says nothing of its request.
-func (s *Stake) Void(now time.Time) { s.end(now, 0) }
+func (s *Stake) Void(now mono.Time) { s.end(now, 0) }
 
-func (s *Stake) end(now time.Time, result float64) {
+func (s *Stake) end(now mono.Time, result float64) {
 	if s.open {
 		sum := &s.sums[len(s.sums)-1]
 		sum.Set(now, max(sum.Value(now, memory)+result-advance, -2*mostLoss))

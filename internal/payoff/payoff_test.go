@@ -6,13 +6,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/payoff"
 )
 
-var start = time.Unix(1e9, 0)
+var start = mono.Now()
 
 // call retries up to five times, and succeeds at retry winsAt, if it gets there.
-func call(l *payoff.Ledger, now time.Time, kind uint64, winsAt int) (retries int) {
+func call(l *payoff.Ledger, now mono.Time, kind uint64, winsAt int) (retries int) {
 	for retries < 5 {
 		stake, ok := l.Retry(now, kind, retries+1)
 		if !ok {

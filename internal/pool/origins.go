@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/host"
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/timeutil"
 )
 
@@ -19,7 +20,7 @@ type Origins struct {
 
 type origin struct {
 	host.Target
-	notBefore time.Time // zero until it has failed this call
+	notBefore mono.Time // zero until it has failed this call
 	out       bool      // the call cannot use it again
 }
 
@@ -37,7 +38,7 @@ func NewOrigins(targets []host.Target) *Origins {
 // Admit admits c at the first origin whose breaker lets it through. If none does,
 // c waits at the first that will hold it.
 func (o *Origins) Admit(c *host.Call, permit *host.Permit) host.Denial {
-	now, waitAt, held := time.Now(), -1, false
+	now, waitAt, held := mono.Now(), -1, false
 	for n := range o.list {
 		i := (o.from + n) % len(o.list)
 		if o.list[i].out || now.Before(o.list[i].notBefore) {
@@ -73,7 +74,7 @@ func (o *Origins) Stay() { o.from = o.at }
 // the better one for the next attempt, and the wait for that: none if it is untried.
 // One origin's hint, or its being out, does not bind the others.
 func (o *Origins) Leave(c *host.Call, f Failure) (wait time.Duration, elsewhere, untried bool) {
-	now, here := time.Now(), &o.list[o.at]
+	now, here := mono.Now(), &o.list[o.at]
 	here.notBefore, here.out, o.from = now, f.Out, o.at+1
 	wait = f.Hint + f.Backoff
 	if f.Hint > 0 {

@@ -3,6 +3,7 @@ package quota
 import (
 	"time"
 
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/timeutil"
 )
 
@@ -17,11 +18,11 @@ type meter struct {
 	ticket Ticket // of the request that brought it
 
 	level   float64   // what should be left, after the requests sent since
-	levelAt time.Time // when that was so
+	levelAt mono.Time // when that was so
 	size    float64   // as given, or else the most that was seen
 	rate    float64   // a second, if it refills
 
-	resetAt time.Time     // of a window
+	resetAt mono.Time     // of a window
 	period  time.Duration // the longest reset that was seen
 
 	// What the quota has lost, and over how many of our requests. Other clients'
@@ -38,27 +39,27 @@ func (m *meter) low() bool { return m.last.Left < m.size/2 }
 func (m *meter) coarse() bool { return !m.last.Refills && m.period <= coarseReset }
 
 // next is when there should be room for a request, or zero.
-func (m *meter) next(paced bool) time.Time {
+func (m *meter) next(paced bool) mono.Time {
 	if !m.last.Refills {
 		if m.level >= 1 || m.coarse() && (paced || m.last.Left >= 1) {
-			return time.Time{}
+			return 0
 		}
 		return m.resetAt
 	}
 	// Requests differ in tokens, so keep room for a large one.
 	need := max(1, min(3*m.cost()-2, m.size/4))
 	if m.level >= need || m.rate == 0 {
-		return time.Time{}
+		return 0
 	}
 	return m.levelAt.Add(timeutil.Duration((need - m.level) / m.rate * float64(time.Second)))
 }
 
 // refilled is what level, at from, has become by to.
-func (m *meter) refilled(level float64, from, to time.Time) float64 {
+func (m *meter) refilled(level float64, from, to mono.Time) float64 {
 	return min(m.size, level+m.rate*to.Sub(from).Seconds())
 }
 
-func (m *meter) take(now time.Time) {
+func (m *meter) take(now mono.Time) {
 	if m.last.Name == "" {
 		return
 	}
@@ -73,12 +74,12 @@ func (m *meter) refund() { m.level = min(m.size, m.level+m.cost()) }
 
 // follows reports whether r, for a request that was sent at the given time, could
 // be of the quota that was last read.
-func (m *meter) follows(sent time.Time, r Reading) bool {
+func (m *meter) follows(sent mono.Time, r Reading) bool {
 	return r.Left < 1 && m.last.Left <= 1 || r.Left < m.refilled(m.last.Left, m.ticket.at, sent)
 }
 
 // read takes the newest reading. That many requests were sent after its own.
-func (m *meter) read(now time.Time, t Ticket, later uint64, r Reading, accepted bool) {
+func (m *meter) read(now mono.Time, t Ticket, later uint64, r Reading, accepted bool) {
 	if r.Name != m.last.Name {
 		*m = meter{}
 	}

@@ -19,8 +19,8 @@ import (
 	"maps"
 	"time"
 
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/stat"
-	"github.com/steady/steady/internal/timeutil"
 )
 
 // MaxReadings is how many quotas of one response are followed.
@@ -61,7 +61,7 @@ type Key struct{ Route, Path uint64 }
 // A Ticket places a request among its route's. The zero value is before all that were counted.
 type Ticket struct {
 	number uint64
-	at     time.Time
+	at     mono.Time
 }
 
 const (
@@ -76,13 +76,13 @@ const (
 type Table struct {
 	routes map[uint64]*route
 	pauses map[uint64]pause // by path
-	swept  time.Time
+	swept  mono.Time
 
-	pausedUntil time.Time // see Pausing
+	pausedUntil mono.Time // see Pausing
 }
 
 type pause struct {
-	until  time.Time
+	until  mono.Time
 	coarse bool
 }
 
@@ -95,18 +95,18 @@ type route struct {
 	agreement int    // that they draw on the same quotas
 	demand    stat.Demand
 	overrun   bool
-	expires   time.Time
+	expires   mono.Time
 }
 
 // Any reports whether some quota is known.
 func (t *Table) Any() bool { return len(t.routes)+len(t.pauses) > 0 }
 
 // Pausing reports whether some path is in a pause of over a second.
-func (t *Table) Pausing(now time.Time) bool { return now.Before(t.pausedUntil) }
+func (t *Table) Pausing(now mono.Time) bool { return now.Before(t.pausedUntil) }
 
 // Arrive notes a new call, which is one of that many callers. With queued, others
 // are waiting on its route.
-func (t *Table) Arrive(now time.Time, k Key, callers int, queued bool) {
+func (t *Table) Arrive(now mono.Time, k Key, callers int, queued bool) {
 	r := t.routes[k.Route]
 	if r == nil {
 		return
@@ -122,27 +122,27 @@ func (t *Table) Arrive(now time.Time, k Key, callers int, queued bool) {
 
 // Paused is when the quota that k's path has spent resets, or zero. A route
 // that is paced does better without a coarse reset.
-func (t *Table) Paused(k Key, paced bool) time.Time {
+func (t *Table) Paused(k Key, paced bool) mono.Time {
 	if p := t.pauses[k.Path]; !p.coarse || !paced {
 		return p.until
 	}
-	return time.Time{}
+	return 0
 }
 
 // Next is when k's route should have room for another request, or zero.
-func (t *Table) Next(k Key, paced bool) (at time.Time) {
+func (t *Table) Next(k Key, paced bool) (at mono.Time) {
 	r := t.routes[k.Route]
 	if r == nil || r.overrun || r.mixed && r.agreement < sharedFrom {
 		return at
 	}
 	for i := range r.meters {
-		at = timeutil.Latest(at, r.meters[i].next(paced))
+		at = max(at, r.meters[i].next(paced))
 	}
 	return at
 }
 
 // Send takes a request's cost from its route's quotas.
-func (t *Table) Send(now time.Time, k Key) Ticket {
+func (t *Table) Send(now mono.Time, k Key) Ticket {
 	r := t.routes[k.Route]
 	if r == nil {
 		return Ticket{}
@@ -174,7 +174,7 @@ type Response struct {
 
 // Record takes the response to a request. It returns the least share that is left
 // of a quota whose reset is too coarse to wait for, or 1.
-func (t *Table) Record(now time.Time, k Key, ticket Ticket, resp Response) (left float64) {
+func (t *Table) Record(now mono.Time, k Key, ticket Ticket, resp Response) (left float64) {
 	left = 1
 	if resp.Readings[0].Name == "" {
 		if r := t.routes[k.Route]; r != nil && resp.Accepted && ticket.number > r.read {
@@ -211,7 +211,7 @@ func (t *Table) Record(now time.Time, k Key, ticket Ticket, resp Response) (left
 		if m.coarse() && m.period > 0 {
 			left = min(left, reading.Left/m.size)
 		}
-		r.expires = timeutil.Latest(r.expires, now.Add(reading.Reset+routeLife))
+		r.expires = max(r.expires, now.Add(reading.Reset+routeLife))
 	}
 	if ticket.number >= r.read {
 		r.advance(k.Path, ticket.number, followsOn)
@@ -254,7 +254,7 @@ func (r *route) advance(path, number uint64, followsOn bool) {
 	}
 }
 
-func (t *Table) pause(from time.Time, path uint64, length time.Duration, coarse bool) {
+func (t *Table) pause(from mono.Time, path uint64, length time.Duration, coarse bool) {
 	if t.pauses == nil {
 		t.pauses = map[uint64]pause{}
 	}
@@ -264,12 +264,12 @@ func (t *Table) pause(from time.Time, path uint64, length time.Duration, coarse 
 	}
 	t.pauses[path] = pause{until, coarse}
 	if length > time.Second {
-		t.pausedUntil = timeutil.Latest(t.pausedUntil, until)
+		t.pausedUntil = max(t.pausedUntil, until)
 	}
 }
 
 // Sweep forgets the quotas that have reset.
-func (t *Table) Sweep(now time.Time) {
+func (t *Table) Sweep(now mono.Time) {
 	if t.Any() && now.Sub(t.swept) >= time.Second {
 		t.swept = now
 		maps.DeleteFunc(t.pauses, func(_ uint64, p pause) bool { return !now.Before(p.until) })

@@ -6,15 +6,16 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/quota"
 )
 
 type rig struct {
 	quota.Table
-	now time.Time
+	now mono.Time
 }
 
-func newRig() *rig { return &rig{now: time.Unix(1e9, 0)} }
+func newRig() *rig { return &rig{now: mono.Now()} }
 
 func onPath(n uint64) quota.Key { return quota.Key{Route: 1, Path: n} }
 

@@ -1,6 +1,10 @@
 package stat
 
-import "time"
+import (
+	"time"
+
+	"github.com/steady/steady/internal/mono"
+)
 
 // A trend is that many new peaks, and an eighth more callers: a pool may have a few other callers beside it.
 const leastPeaks = 4
@@ -12,7 +16,7 @@ const leastPeaks = 4
 // coming, and each one that is turned away costs it a job. A pool that was taken
 // for a service gives itself away then: quick failures bring its next calls sooner.
 type Demand struct {
-	since      time.Time
+	since      mono.Time
 	base, peak int
 	peaks      [leastPeaks]time.Duration // when the latest were made, from since, oldest first
 	arrivals   Sum
@@ -20,12 +24,12 @@ type Demand struct {
 }
 
 // Watch starts afresh, with that many callers in flight or waiting.
-func (d *Demand) Watch(now time.Time, callers int) {
+func (d *Demand) Watch(now mono.Time, callers int) {
 	*d = Demand{since: now, base: callers, peak: callers, arrivals: d.arrivals}
 }
 
 // Arrive notes a new call, which is one of that many callers.
-func (d *Demand) Arrive(now time.Time, callers int) {
+func (d *Demand) Arrive(now mono.Time, callers int) {
 	d.arrivals.Add(now, time.Second, 1)
 	switch {
 	case d.Shedding() && d.arrivals.Value(now, time.Second) > 3*d.shedRate+10:
@@ -46,7 +50,7 @@ func (d *Demand) Growing(after time.Duration) bool {
 
 // Shed notes that calls are turned away from now on. If they then come much
 // faster, the callers were a pool, and the watch starts afresh.
-func (d *Demand) Shed(now time.Time) {
+func (d *Demand) Shed(now mono.Time) {
 	if !d.Shedding() {
 		d.shedRate = max(d.arrivals.Value(now, time.Second), 1)
 	}

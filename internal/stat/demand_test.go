@@ -6,12 +6,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/stat"
 )
 
 // watch has ten calls a second arrive for 10 s, to the number of callers that the function gives.
-func watch(callers func(call int) int) (*stat.Demand, time.Time) {
-	d, now := new(stat.Demand), time.Unix(1e9, 0)
+func watch(callers func(call int) int) (*stat.Demand, mono.Time) {
+	d, now := new(stat.Demand), mono.Now()
 	d.Watch(now, callers(0))
 	for call := range 100 {
 		now = now.Add(100 * time.Millisecond)

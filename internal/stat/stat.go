@@ -4,6 +4,8 @@ package stat
 import (
 	"math"
 	"time"
+
+	"github.com/steady/steady/internal/mono"
 )
 
 // A Sum decays exponentially, so it measures the recent past. The zero value is
@@ -11,18 +13,18 @@ import (
 // second, a sum of ones is a rate.
 type Sum struct {
 	sum float64
-	at  time.Time
+	at  mono.Time
 }
 
 // Value returns the sum at now, and changes nothing.
-func (s *Sum) Value(now time.Time, span time.Duration) float64 {
+func (s *Sum) Value(now mono.Time, span time.Duration) float64 {
 	v := *s
 	v.Add(now, span, 0)
 	return v.sum
 }
 
 // Add adds x at now.
-func (s *Sum) Add(now time.Time, span time.Duration, x float64) {
+func (s *Sum) Add(now mono.Time, span time.Duration, x float64) {
 	// Decaying in steps keeps math.Exp off most healthy calls.
 	if elapsed := now.Sub(s.at); elapsed > span/256 {
 		s.sum *= math.Exp(-float64(elapsed) / float64(span))
@@ -32,4 +34,4 @@ func (s *Sum) Add(now time.Time, span time.Duration, x float64) {
 }
 
 // Set replaces the sum at now.
-func (s *Sum) Set(now time.Time, x float64) { s.sum, s.at = x, now }
+func (s *Sum) Set(now mono.Time, x float64) { s.sum, s.at = x, now }

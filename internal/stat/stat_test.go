@@ -7,12 +7,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/stat"
 )
 
 func TestSumDecaysAndReadingChangesNothing(t *testing.T) {
 	var s stat.Sum
-	start := time.Unix(1e9, 0)
+	start := mono.Now()
 	s.Add(start, time.Second, 10)
 	before := s
 	assert.InDelta(t, 10/math.E, s.Value(start.Add(time.Second), time.Second), 1e-9)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 )
 
 const (
@@ -31,9 +32,9 @@ type Addresses struct {
 	mu        sync.Mutex
 	all       []*address // in the resolver's order
 	dials     uint64
-	lookedAt  time.Time
-	changedAt time.Time
-	grownAt   time.Time
+	lookedAt  mono.Time
+	changedAt mono.Time
+	grownAt   mono.Time
 	newer     map[string]bool // the local addresses of connections made since grownAt
 }
 
@@ -41,16 +42,16 @@ type address struct {
 	hostPort string
 	lastDial uint64
 	strikes  int
-	failedAt time.Time
+	failedAt mono.Time
 	aside    time.Duration // the last time out; zero after a success
-	until    time.Time
+	until    mono.Time
 	trial    bool // it has been set aside, and not yet been given its next chance
 }
 
-func (a *address) setAside(now time.Time) bool { return now.Before(a.until) }
+func (a *address) setAside(now mono.Time) bool { return now.Before(a.until) }
 
 // suspect reports whether the last news of the address is a recent failure.
-func (a *address) suspect(now time.Time) bool {
+func (a *address) suspect(now mono.Time) bool {
 	return a.setAside(now) || a.strikes > 0 && now.Sub(a.failedAt) < firstAside
 }
 
@@ -59,10 +60,10 @@ func (a *address) ipv6() bool { return strings.HasPrefix(a.hostPort, "[") }
 // An Address is a snapshot of one.
 type Address struct {
 	HostPort string
-	Until    time.Time // zero unless it is set aside
+	Until    mono.Time // zero unless it is set aside
 }
 
-func (as *Addresses) list(now time.Time) (list []Address) {
+func (as *Addresses) list(now mono.Time) (list []Address) {
 	if as == nil {
 		return nil
 	}
@@ -86,7 +87,7 @@ func (as *Addresses) find(hostPort string) *address {
 }
 
 // update takes the resolver's answer, which must not be empty.
-func (as *Addresses) update(now time.Time, ips []net.IPAddr) {
+func (as *Addresses) update(now mono.Time, ips []net.IPAddr) {
 	as.mu.Lock()
 	defer as.mu.Unlock()
 	known := make(map[string]*address, len(as.all))
@@ -113,7 +114,7 @@ func (as *Addresses) update(now time.Time, ips []net.IPAddr) {
 }
 
 // refresh looks the name up again, in the background, if that is due. A failure changes nothing.
-func (as *Addresses) refresh(now time.Time) {
+func (as *Addresses) refresh(now mono.Time) {
 	if as == nil {
 		return
 	}
@@ -128,14 +129,14 @@ func (as *Addresses) refresh(now time.Time) {
 		ctx, cancel := context.WithTimeout(context.Background(), lookupTimeout)
 		defer cancel()
 		if ips, _ := resolver.LookupIPAddr(ctx, as.name); len(ips) > 0 {
-			as.update(time.Now(), ips)
+			as.update(mono.Now(), ips)
 		}
 	}()
 }
 
 // order returns the addresses in the order in which to dial them: the healthy ones of
 // the resolver's first family take turns, and the other family is the first fallback.
-func (as *Addresses) order(now time.Time, avoid string) []string {
+func (as *Addresses) order(now mono.Time, avoid string) []string {
 	as.mu.Lock()
 	defer as.mu.Unlock()
 	rank := func(a *address) int {
@@ -168,7 +169,7 @@ func (as *Addresses) order(now time.Time, avoid string) []string {
 }
 
 // connected notes a new connection.
-func (as *Addresses) connected(now time.Time, hostPort, local string) {
+func (as *Addresses) connected(now mono.Time, hostPort, local string) {
 	as.mu.Lock()
 	defer as.mu.Unlock()
 	if a := as.find(hostPort); a != nil && a.lastDial < as.dials {
@@ -194,7 +195,7 @@ func (as *Addresses) succeeded(hostPort string) {
 }
 
 // failed adds strikes, and returns for how long that has set the address aside, if it has.
-func (as *Addresses) failed(now time.Time, hostPort string, strikes int) time.Duration {
+func (as *Addresses) failed(now mono.Time, hostPort string, strikes int) time.Duration {
 	if as == nil {
 		return 0
 	}
@@ -218,7 +219,7 @@ func (as *Addresses) failed(now time.Time, hostPort string, strikes int) time.Du
 }
 
 // keepOne brings back the address that is next due, other than except, if all are set aside.
-func (as *Addresses) keepOne(now time.Time, except *address) {
+func (as *Addresses) keepOne(now mono.Time, except *address) {
 	var next *address
 	for _, a := range as.all {
 		if !a.setAside(now) {
@@ -228,7 +229,7 @@ func (as *Addresses) keepOne(now time.Time, except *address) {
 			next = a
 		}
 	}
-	next.until, next.trial = time.Time{}, false
+	next.until, next.trial = 0, false
 }
 
 // has reports whether an address passes the test.
@@ -241,17 +242,17 @@ func (as *Addresses) has(test func(*address) bool) bool {
 	return slices.ContainsFunc(as.all, test)
 }
 
-func (as *Addresses) isSetAside(now time.Time, hostPort string) bool {
+func (as *Addresses) isSetAside(now mono.Time, hostPort string) bool {
 	return as.has(func(a *address) bool { return a.hostPort == hostPort && a.setAside(now) })
 }
 
 // hasOther reports whether there is an address, besides this one, with nothing against it.
-func (as *Addresses) hasOther(now time.Time, hostPort string) bool {
+func (as *Addresses) hasOther(now mono.Time, hostPort string) bool {
 	return as.has(func(a *address) bool { return a.hostPort != hostPort && !a.suspect(now) })
 }
 
 // takeTrial reports, once, that an address's time out is over.
-func (as *Addresses) takeTrial(now time.Time) bool {
+func (as *Addresses) takeTrial(now mono.Time) bool {
 	return as.has(func(a *address) bool {
 		due := a.trial && !a.setAside(now)
 		if due {
@@ -263,7 +264,7 @@ func (as *Addresses) takeTrial(now time.Time) bool {
 
 // unsettled reports whether connections may need to move: DNS has changed, or an
 // address is set aside or has just come back.
-func (as *Addresses) unsettled(now time.Time) bool {
+func (as *Addresses) unsettled(now mono.Time) bool {
 	return as.has(func(a *address) bool {
 		return now.Sub(as.changedAt) < changeSpan || a.trial && now.Sub(a.until) < watchSpan
 	})
@@ -271,7 +272,7 @@ func (as *Addresses) unsettled(now time.Time) bool {
 
 // outdates reports whether a connection goes to an address that the name has lost,
 // or was made before it gained one, which would otherwise get none of the load.
-func (as *Addresses) outdates(now time.Time, id httpx.ConnID) bool {
+func (as *Addresses) outdates(now mono.Time, id httpx.ConnID) bool {
 	if as == nil {
 		return false
 	}

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/steady/steady/internal/mono"
 )
 
 const (
@@ -39,7 +41,7 @@ func (d *Dialer) DialContext(ctx context.Context, network, hostPort string) (net
 	if len(ips) == 0 {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: cmp.Or[error](err, &net.AddrError{Err: "no address", Addr: name})}
 	}
-	now, addresses := time.Now(), d.addresses(hostPort, name, strconv.FormatUint(number, 10))
+	now, addresses := mono.Now(), d.addresses(hostPort, name, strconv.FormatUint(number, 10))
 	addresses.update(now, ips)
 	use, _ := ctx.Value(useKey{}).(*Use)
 	conn, err := d.race(ctx, addresses, addresses.order(now, use.dialing(addresses, port)))
@@ -99,7 +101,7 @@ func (d *Dialer) race(ctx context.Context, addresses *Addresses, order []string)
 		select {
 		case <-stagger:
 		case r := <-results:
-			now := time.Now()
+			now := mono.Now()
 			if r.err == nil {
 				for _, slower := range order[:r.index] {
 					addresses.failed(now, slower, timeoutStrikes)

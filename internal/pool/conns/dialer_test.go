@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/pods"
 )
 
@@ -83,7 +84,7 @@ func (n *network) connect(ctx context.Context, _, address string) (net.Conn, err
 
 // dial makes a request on a new connection, and returns that as it would be offered again.
 func (n *network) dial(w Wish) (*Use, httpx.Conn) {
-	ctx, u := n.Begin(n.t.Context(), time.Now(), w)
+	ctx, u := n.Begin(n.t.Context(), mono.Now(), w)
 	conn, err := n.dialer.DialContext(ctx, "tcp", "api.test:443")
 	require.NoError(n.t, err)
 	c := httpx.Conn{ID: httpx.ConnID{Local: conn.LocalAddr().String(), Remote: conn.RemoteAddr().String()}}
@@ -101,14 +102,14 @@ func (n *network) dials(times int) (to []string) {
 }
 
 func (n *network) takes(c httpx.Conn, w Wish) bool {
-	_, u := n.Begin(n.t.Context(), time.Now(), w)
+	_, u := n.Begin(n.t.Context(), mono.Now(), w)
 	return u.Choose(c, false)
 }
 
 // setAside fails a request until its address is set aside, and returns for how long.
 func (n *network) setAside(u *Use) time.Duration {
 	for range asideStrikes {
-		if v := n.Failed(time.Now(), u, Failure{Answered: true}); v.SetAside > 0 {
+		if v := n.Failed(mono.Now(), u, Failure{Answered: true}); v.SetAside > 0 {
 			return v.SetAside
 		}
 	}
@@ -120,26 +121,26 @@ func TestAddressesTakeTurns(t *testing.T) {
 		assert.Equal(t, []string{a1, a2, a3, a1, a2, a3}, n.dials(6))
 		n.refuses[a1] = true
 		assert.Equal(t, []string{a2, a3, a2, a3}, n.dials(4))
-		assert.Equal(t, []Address{{a1, time.Now().Add(firstAside)}, {HostPort: a2}, {HostPort: a3}}, n.Addresses(time.Now()))
+		assert.Equal(t, []Address{{a1, mono.Now().Add(firstAside)}, {HostPort: a2}, {HostPort: a3}}, n.Addresses(mono.Now()))
 	})
 }
 
 func TestSilentAddressCostsOneStagger(t *testing.T) {
 	inNetwork(t, []string{a1, a2}, func(t *testing.T, n *network) {
 		n.silent[a1] = true
-		start := time.Now()
+		start := mono.Now()
 		assert.Equal(t, []string{a2, a2, a2}, n.dials(3))
-		assert.Equal(t, dialStagger, time.Since(start))
+		assert.Equal(t, dialStagger, mono.Now().Sub(start))
 	})
 }
 
 func TestDialFailsWithTheFirstError(t *testing.T) {
 	inNetwork(t, []string{a1, a2}, func(t *testing.T, n *network) {
 		n.refuses[a1], n.silent[a2] = true, true
-		start := time.Now()
+		start := mono.Now()
 		_, err := n.dialer.DialContext(t.Context(), "tcp", "api.test:443")
 		assert.ErrorIs(t, err, syscall.ECONNREFUSED)
-		assert.Equal(t, dialTimeout, time.Since(start))
+		assert.Equal(t, dialTimeout, mono.Now().Sub(start))
 
 		publish()
 		_, err = n.dialer.DialContext(t.Context(), "tcp", "api.test:443")
@@ -149,10 +150,10 @@ func TestDialFailsWithTheFirstError(t *testing.T) {
 
 func TestOtherFamilyIsOnlyTheFirstFallback(t *testing.T) {
 	as := &Addresses{port: "443"}
-	as.update(time.Now(), []net.IPAddr{{IP: net.IPv4(127, 0, 0, 1)}, {IP: net.IPv4(127, 0, 0, 2)}, {IP: net.IPv6loopback}})
-	assert.Equal(t, []string{a1, a6, a2}, as.order(time.Now(), ""))
-	assert.Equal(t, []string{a2, a6, a1}, as.order(time.Now(), ""))
-	assert.Equal(t, []string{a2, a6, a1}, as.order(time.Now(), a1))
+	as.update(mono.Now(), []net.IPAddr{{IP: net.IPv4(127, 0, 0, 1)}, {IP: net.IPv4(127, 0, 0, 2)}, {IP: net.IPv6loopback}})
+	assert.Equal(t, []string{a1, a6, a2}, as.order(mono.Now(), ""))
+	assert.Equal(t, []string{a2, a6, a1}, as.order(mono.Now(), ""))
+	assert.Equal(t, []string{a2, a6, a1}, as.order(mono.Now(), a1))
 }
 
 func TestAddressIsSetAsideAndTriedAgain(t *testing.T) {
@@ -171,7 +172,7 @@ func TestAddressIsSetAsideAndTriedAgain(t *testing.T) {
 			u, bad = n.dial(Wish{})
 			require.Equal(t, a1, u.Address())
 		}
-		n.Succeeded(time.Now(), u)
+		n.Succeeded(mono.Now(), u)
 		assert.Equal(t, firstAside, n.setAside(u))
 	})
 }
@@ -182,11 +183,11 @@ func TestNeverAreAllSetAside(t *testing.T) {
 		second, _ := n.dial(Wish{})
 		n.setAside(first)
 		n.setAside(second)
-		assert.Equal(t, []Address{{HostPort: a1}, {a2, time.Now().Add(firstAside)}}, n.Addresses(time.Now()))
+		assert.Equal(t, []Address{{HostPort: a1}, {a2, mono.Now().Add(firstAside)}}, n.Addresses(mono.Now()))
 
 		publish(a2)
 		assert.Equal(t, []string{a2}, n.dials(1))
-		assert.Equal(t, []Address{{HostPort: a2}}, n.Addresses(time.Now()))
+		assert.Equal(t, []Address{{HostPort: a2}}, n.Addresses(mono.Now()))
 	})
 }
 
@@ -200,7 +201,7 @@ func TestRetryAndHedgePreferAnotherAddress(t *testing.T) {
 			w := Wish{Purpose: purpose, After: first}
 			if purpose == Retry {
 				assert.True(t, n.takes(same, w), "it has not failed")
-				n.Failed(time.Now(), first, Failure{Answered: true})
+				n.Failed(mono.Now(), first, Failure{Answered: true})
 			}
 			assert.True(t, n.takes(other, w))
 			assert.False(t, n.takes(same, w))
@@ -219,15 +220,15 @@ func TestChangeInDNSIsNoticedUnderLoadThatDialsNothing(t *testing.T) {
 			inNetwork(t, []string{a1, a2}, func(t *testing.T, n *network) {
 				u, toA1 := n.dial(Wish{})
 				_, toA2 := n.dial(Wish{})
-				n.Succeeded(time.Now(), u)
+				n.Succeeded(mono.Now(), u)
 				publish(tc.to...)
 				untilWatching := func(want bool) time.Duration {
-					start := time.Now()
-					for n.Watching(time.Now()) != want && time.Since(start) < time.Hour {
+					start := mono.Now()
+					for n.Watching(mono.Now()) != want && mono.Now().Sub(start) < time.Hour {
 						time.Sleep(time.Second) // the call's
-						n.Succeeded(time.Now(), nil)
+						n.Succeeded(mono.Now(), nil)
 					}
-					return time.Since(start)
+					return mono.Now().Sub(start)
 				}
 				assert.Less(t, untilWatching(true), 40*time.Second)
 				assert.False(t, n.takes(toA1, Wish{}))
@@ -243,9 +244,9 @@ func TestChangeInDNSIsNoticedUnderLoadThatDialsNothing(t *testing.T) {
 
 func TestAProxysAddressesAreNotTheOrigins(t *testing.T) {
 	inNetwork(t, []string{a1, a2}, func(t *testing.T, n *network) {
-		ctx, _ := n.Begin(t.Context(), time.Now(), Wish{})
+		ctx, _ := n.Begin(t.Context(), mono.Now(), Wish{})
 		_, err := n.dialer.DialContext(ctx, "tcp", "api.test:3128")
 		require.NoError(t, err)
-		assert.Empty(t, n.Addresses(time.Now()))
+		assert.Empty(t, n.Addresses(mono.Now()))
 	})
 }

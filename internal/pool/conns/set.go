@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/stat"
 )
 
@@ -44,8 +45,7 @@ const (
 // for concurrent use.
 type Set struct {
 	origin    httpx.Origin
-	epoch     time.Time
-	calmUntil atomic.Int64 // since epoch; until then a successful call has nothing to do here
+	calmUntil atomic.Int64 // a mono.Time; until then a successful call has nothing to do here
 
 	// HidesGetBody is set once the base has shown that it can do without; see [httpx.Trace].
 	HidesGetBody atomic.Bool
@@ -62,10 +62,10 @@ type Set struct {
 	redialer  *Use
 	spent     stat.Sum
 
-	answeredAt, failedAt, leftAt time.Time
+	answeredAt, failedAt, leftAt mono.Time
 	untraced                     untraced
 	rounds                       int       // of failure, since the last success
-	roundAt                      time.Time // when the last began
+	roundAt                      mono.Time // when the last began
 	round                        uint64    // its number, which never goes back
 }
 
@@ -81,18 +81,18 @@ type conn struct {
 	answered        bool // ever
 	replacement     bool // it was dialled soon after another was left
 	left            bool
-	sentAt, heardAt time.Time     // its last request, and its last result
+	sentAt, heardAt mono.Time     // its last request, and its last result
 	retiring        chan struct{} // closed when a try to retire it has ended
 }
 
 // Init names the origin.
-func (s *Set) Init(origin httpx.Origin, now time.Time) { s.origin, s.epoch = origin, now }
+func (s *Set) Init(origin httpx.Origin) { s.origin = origin }
 
-func (s *Set) calm(now time.Time) bool { return int64(now.Sub(s.epoch)) < s.calmUntil.Load() }
+func (s *Set) calm(now mono.Time) bool { return int64(now) < s.calmUntil.Load() }
 
 // Watching reports whether an attempt should be traced: until the host first
 // answers, and from any trouble to the first success well after it.
-func (s *Set) Watching(now time.Time) bool {
+func (s *Set) Watching(now mono.Time) bool {
 	if s.calm(now) {
 		return false
 	}
@@ -101,7 +101,7 @@ func (s *Set) Watching(now time.Time) bool {
 	return s.answeredAt.IsZero() || s.troubled(now)
 }
 
-func (s *Set) troubled(now time.Time) bool {
+func (s *Set) troubled(now mono.Time) bool {
 	return s.traceable && !s.failedAt.IsZero() || s.addresses.unsettled(now)
 }
 
@@ -113,21 +113,21 @@ func (s *Set) Traceable() bool {
 }
 
 // AnsweredLately reports whether the origin's name worked a short while ago.
-func (s *Set) AnsweredLately(now time.Time) bool {
+func (s *Set) AnsweredLately(now mono.Time) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return !s.answeredAt.IsZero() && now.Sub(s.answeredAt) < nameMemory
 }
 
 // Addresses lists those of the origin's name, if a [Dialer] has resolved it.
-func (s *Set) Addresses(now time.Time) []Address {
+func (s *Set) Addresses(now mono.Time) []Address {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.addresses.list(now)
 }
 
 // Succeeded takes an answer. u is nil if the attempt was not traced.
-func (s *Set) Succeeded(now time.Time, u *Use) {
+func (s *Set) Succeeded(now mono.Time, u *Use) {
 	if u == nil && s.calm(now) {
 		return
 	}
@@ -144,10 +144,10 @@ func (s *Set) Succeeded(now time.Time, u *Use) {
 		}
 	}
 	if now.Sub(s.failedAt) >= watchSpan {
-		s.failedAt, s.untraced = time.Time{}, untraced{}
+		s.failedAt, s.untraced = 0, untraced{}
 	}
 	if !s.troubled(now) {
-		s.calmUntil.Store(int64(now.Sub(s.epoch) + calmSpan))
+		s.calmUntil.Store(int64(now.Add(calmSpan)))
 		if u == nil {
 			s.conns, s.shared = nil, httpx.Conn{}
 		}
@@ -156,7 +156,7 @@ func (s *Set) Succeeded(now time.Time, u *Use) {
 
 // A Failure is an attempt that counts against the host, or one of its connections.
 type Failure struct {
-	SentAt            time.Time
+	SentAt            mono.Time
 	Timeout, Answered bool
 }
 
@@ -168,7 +168,7 @@ type Verdict struct {
 }
 
 // Failed takes a failure. u is nil if the attempt was not traced.
-func (s *Set) Failed(now time.Time, u *Use, f Failure) (v Verdict) {
+func (s *Set) Failed(now mono.Time, u *Use, f Failure) (v Verdict) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.traceable {
@@ -202,12 +202,12 @@ func (s *Set) Failed(now time.Time, u *Use, f Failure) (v Verdict) {
 	return v
 }
 
-func (s *Set) alert(now time.Time) {
+func (s *Set) alert(now mono.Time) {
 	s.failedAt = now
 	s.calmUntil.Store(0)
 }
 
-func (s *Set) strike(now time.Time, u *Use, strikes int) (setAside time.Duration) {
+func (s *Set) strike(now mono.Time, u *Use, strikes int) (setAside time.Duration) {
 	u.struck = true
 	if u.conn != nil {
 		u.conn.strikes = min(u.conn.strikes+strikes, maxStrikes)
@@ -217,7 +217,7 @@ func (s *Set) strike(now time.Time, u *Use, strikes int) (setAside time.Duration
 
 // hopeElsewhere reports whether another address has not failed, or another connection
 // is still at work on a request that is older than u's.
-func (s *Set) hopeElsewhere(now time.Time, u *Use) bool {
+func (s *Set) hopeElsewhere(now mono.Time, u *Use) bool {
 	for _, c := range s.conns {
 		if c != u.conn && c.strikes == 0 && !c.left && c.heardAt.Before(c.sentAt) && c.sentAt.Before(u.sentAt) {
 			return true
@@ -227,7 +227,7 @@ func (s *Set) hopeElsewhere(now time.Time, u *Use) bool {
 }
 
 // affords reports whether the budget allows leaving a connection with so many strikes.
-func (s *Set) affords(now time.Time, strikes int) bool {
+func (s *Set) affords(now mono.Time, strikes int) bool {
 	room := float64(leavesPerStrike*strikes) - s.spent.Value(now, leaveSpan)
 	for _, c := range s.conns {
 		if room >= 1 {
@@ -241,7 +241,7 @@ func (s *Set) affords(now time.Time, strikes int) bool {
 }
 
 // find returns the record of a connection that net/http has picked.
-func (s *Set) find(now time.Time, picked httpx.Conn) *conn {
+func (s *Set) find(now mono.Time, picked httpx.Conn) *conn {
 	c := s.conns[picked.ID]
 	if c == nil || !picked.Reused && !picked.Multiplexed { // a new connection may have an old one's ID
 		if len(s.conns) >= maxConns {

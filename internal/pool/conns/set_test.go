@@ -11,21 +11,22 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 )
 
 // A bench drives a Set by hand. Its clock moves a millisecond at each step.
 type bench struct {
 	Set
-	now time.Time
+	now mono.Time
 }
 
 func newBench() *bench {
-	b := &bench{now: time.Now()}
-	b.Init(httpx.Origin{Scheme: "https", Name: "api.test", Port: "443"}, b.now)
+	b := &bench{now: mono.Now()}
+	b.Init(httpx.Origin{Scheme: "https", Name: "api.test", Port: "443"})
 	return b
 }
 
-func (b *bench) tick() time.Time {
+func (b *bench) tick() mono.Time {
 	b.now = b.now.Add(time.Millisecond)
 	return b.now
 }

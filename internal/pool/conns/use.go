@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/httpx"
+	"github.com/steady/steady/internal/mono"
 )
 
 // A Purpose says why an attempt is made. Any but the first is quicker to leave a connection.
@@ -38,7 +39,7 @@ type Use struct {
 
 	conn    *conn // that it got
 	address string
-	sentAt  time.Time
+	sentAt  mono.Time
 	round   uint64        // the Set's, when it was sent
 	struck  bool          // it failed, or was slow
 	slow    bool          // it was hedged
@@ -52,7 +53,7 @@ const redialWait = time.Second
 type useKey struct{}
 
 // Begin returns the Use of a new request, and the context that takes it to the [Dialer].
-func (s *Set) Begin(ctx context.Context, now time.Time, w Wish) (context.Context, *Use) {
+func (s *Set) Begin(ctx context.Context, now mono.Time, w Wish) (context.Context, *Use) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	u := &Use{set: s, purpose: w.Purpose, repeatable: w.Repeatable, sentAt: now, round: s.round}
@@ -91,9 +92,9 @@ func (u *Use) Address() string {
 }
 
 // Choose implements [httpx.Chooser].
-func (u *Use) Choose(picked httpx.Conn, firm bool) bool { return u.choose(time.Now(), picked, firm) }
+func (u *Use) Choose(picked httpx.Conn, firm bool) bool { return u.choose(mono.Now(), picked, firm) }
 
-func (u *Use) choose(now time.Time, picked httpx.Conn, firm bool) bool {
+func (u *Use) choose(now mono.Time, picked httpx.Conn, firm bool) bool {
 	s := u.set
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -113,7 +114,7 @@ func (u *Use) choose(now time.Time, picked httpx.Conn, firm bool) bool {
 	return true
 }
 
-func (u *Use) decline(now time.Time, c *conn, picked httpx.Conn) {
+func (u *Use) decline(now mono.Time, c *conn, picked httpx.Conn) {
 	if !c.left {
 		c.left, u.set.leftAt = true, now
 	}
@@ -128,7 +129,7 @@ func (u *Use) decline(now time.Time, c *conn, picked httpx.Conn) {
 }
 
 // leaves decides whether to give up c, and pays for that.
-func (u *Use) leaves(now time.Time, c *conn, picked httpx.Conn) bool {
+func (u *Use) leaves(now mono.Time, c *conn, picked httpx.Conn) bool {
 	s, strikes, address := u.set, c.strikes, picked.ID.Remote
 	switch {
 	case s.addresses.outdates(now, picked.ID):
@@ -220,7 +221,7 @@ func (u *Use) retire(try func(httpx.ConnID) bool) {
 }
 
 // Ended notes a request that shows nothing of its connection, such as a cancelled one. u may be nil.
-func (u *Use) Ended(now time.Time) {
+func (u *Use) Ended(now mono.Time) {
 	if u == nil {
 		return
 	}
