@@ -70,7 +70,7 @@ func (c *call) attempt(o *outcome) {
 // traces reports whether the next request follows its connection. A healthy
 // call does not, since a trace allocates.
 func (c *call) traces() bool {
-	return c.sent > 0 || c.unsent != nil || c.onceOnly() || c.body.Streams() && c.seals() ||
+	return c.sent > 0 || c.unsent != nil || c.onceOnly() || c.body.Streams() && c.noTransportRetry() ||
 		c.admission.Host.Conns.Watching(c.permit.At)
 }
 
@@ -159,7 +159,7 @@ func (c *call) follow(ctx context.Context, a *attempt, purpose conns.Purpose) co
 		Chooser: a.use,
 		// Copies that run together cannot each rewind one stream.
 		Rewinds: c.resent < maxResends && c.body.Replayable() && (purpose != conns.Hedge || !c.body.Streams()),
-		Once:    once, Repeatable: c.repeatable(), HideGetBody: c.seals() || once && set.HidesGetBody.Load(),
+		Once:    once, Repeatable: c.repeatable(), HideGetBody: c.noTransportRetry() || once && set.HidesGetBody.Load(),
 	}
 	return ctx
 }
@@ -201,8 +201,8 @@ func (c *call) equip(ctx context.Context, a *attempt, hedged bool) {
 	}
 	if c.key.value != "" && inMemory {
 		a.usage.Watch(&a.req)
-		if a.trace == nil && c.seals() {
-			httpx.Seal(&a.req, c.admission.Host.Conns.Multiplexed.Load())
+		if a.trace == nil && c.noTransportRetry() {
+			httpx.StopReplays(&a.req, c.admission.Host.Conns.Multiplexed.Load())
 		}
 	}
 	if a.trace != nil {
@@ -251,7 +251,7 @@ func (c *call) settle(o *outcome, permit *host.Permit) {
 	if o.resp != nil {
 		c.dropResponse()
 		c.resp = o.resp
-		if c.seals() {
+		if c.noTransportRetry() {
 			o.resp.Request.GetBody = c.req.GetBody
 		}
 		if a := o.attempt; a != nil && a.cancelsToDecline {

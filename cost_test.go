@@ -66,3 +66,15 @@ func BenchmarkHealthy(b *testing.B) {
 		})
 	}
 }
+
+func BenchmarkWithPolicy(b *testing.B) {
+	req := newRequest(b, http.MethodGet, apiURL, nil)
+	t := &steady.Transport{Base: &costBase{http.Response{StatusCode: http.StatusOK, Request: req}, http.NoBody}}
+	b.ReportAllocs()
+	for b.Loop() {
+		ctx := steady.WithPolicy(b.Context(), steady.Policy{Priority: steady.HighPriority})
+		if _, err := t.RoundTrip(req.WithContext(ctx)); err != nil {
+			b.Fatal(err)
+		}
+	}
+}

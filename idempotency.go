@@ -110,9 +110,9 @@ func (c *call) inProgress(o *outcome) bool {
 // onceOnly reports whether net/http's own replays would break the policy.
 func (c *call) onceOnly() bool { return c.policy.Retry.Attempts == 1 || !c.repeatable() }
 
-// seals reports whether net/http is kept from replaying a keyed request, which it would
+// noTransportRetry reports whether net/http is kept from replaying a keyed request, which it would
 // do once for each idle connection. Any other base may need GetBody, as to sign.
-func (c *call) seals() bool {
+func (c *call) noTransportRetry() bool {
 	if c.key.value == "" || c.req.GetBody == nil || !httpx.HasBody(c.req) {
 		return false
 	}
@@ -139,7 +139,7 @@ func (c *call) resends(o *outcome) bool {
 		return false
 	}
 	fate := a.fate(o.err)
-	if fate.Dropped && c.sent == 1 && c.seals() && !c.onceOnly() && c.body.Fault(a.upload) == nil {
+	if fate.Dropped && c.sent == 1 && c.noTransportRetry() && !c.onceOnly() && c.body.Fault(a.upload) == nil {
 		// Most likely the server closed an idle connection, but nothing proves that.
 		// So this counts toward Retry.Attempts, and costs nothing else.
 		if c.caller().Err() != nil || c.body.Rewind() != nil {

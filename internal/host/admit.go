@@ -59,8 +59,8 @@ type Permit struct {
 
 	circuit *circuit // nil once it has ended
 	breaker breaker.Permit
-	pace    pacer.Ticket
-	quota   quota.Ticket
+	pace    pacer.Permit
+	quota   quota.Permit
 }
 
 // Probe reports whether the request tests an open breaker.

@@ -32,7 +32,7 @@ type Host struct {
 	circuits scoped[unique.Handle[BreakerScope], circuit]
 	limiters scoped[LimitScope, limiter]
 	hedger   *hedger
-	parked   map[chan struct{}]struct{} // wakes each waiting call
+	waiting  map[chan struct{}]struct{} // wakes each waiting call
 
 	learned
 	wasPaused, wasPaced bool // as last reported

@@ -83,7 +83,7 @@ func (c *Call) passLearned(p *Permit) bool {
 	inTime := true
 	for again := true; again && inTime && c.valid(p); {
 		// A path waits out its pause alone, so that it does not hold up its route.
-		inTime = c.sleep(QuotaSpent, c.pause(limit)) && c.waitTurn(p, limit)
+		inTime = c.sleep(QuotaSpent, c.pause(limit)) && c.waitForRoom(p, limit)
 		again = c.now.Before(c.pause(limit))
 	}
 	if c.stopped != Admitted || !inTime && c.Attempts > 0 {
@@ -98,7 +98,7 @@ func (c *Call) passLearned(p *Permit) bool {
 // pause is when the spent quota of the call's path resets, if that is worth waiting for.
 func (c *Call) pause(limit mono.Time) mono.Time {
 	p, _ := c.pacer()
-	if len(c.Host.parked) >= maxWaiting {
+	if len(c.Host.waiting) >= maxWaiting {
 		return 0
 	}
 	return c.worthWaiting(c.Host.quotas.Paused(c.key(), p.Paces()), limit)
@@ -112,8 +112,8 @@ func (c *Call) worthWaiting(at, limit mono.Time) mono.Time {
 	return at
 }
 
-// nextTurn is when the call's route has room, and what it waits for until then.
-func (c *Call) nextTurn(limit mono.Time) (mono.Time, Reason) {
+// nextRoom is when the call's route has room, and what it waits for until then.
+func (c *Call) nextRoom(limit mono.Time) (mono.Time, Reason) {
 	p, _ := c.pacer()
 	room := c.worthWaiting(c.Host.quotas.Next(c.key(), p.Paces()), limit)
 	if slot := p.Next(c.refusals > 0); p.Aside() || p.Paces() && !room.After(slot) {
@@ -122,11 +122,11 @@ func (c *Call) nextTurn(limit mono.Time) (mono.Time, Reason) {
 	return room, QuotaSpent
 }
 
-// waitTurn waits in the route's queue, oldest call first.
-func (c *Call) waitTurn(permit *Permit, limit mono.Time) bool {
+// waitForRoom waits in the route's queue, oldest call first.
+func (c *Call) waitForRoom(permit *Permit, limit mono.Time) bool {
 	h := c.Host
 	p, key := h.pacers.Find(c.key().Route)
-	at, why := c.nextTurn(limit)
+	at, why := c.nextRoom(limit)
 	q := h.queues[key]
 	if q == nil {
 		if !c.now.Before(at) {
@@ -148,7 +148,7 @@ func (c *Call) waitTurn(permit *Permit, limit mono.Time) bool {
 		rank = 0
 	}
 	return c.wait(q, ranked(rank, c.age()), why, limit, func() (bool, mono.Time) {
-		at, _ := c.nextTurn(limit)
+		at, _ := c.nextRoom(limit)
 		if q.len() > q.upTo(c.Settings.Priority) { // leave the risk of a refusal to lower priorities
 			at = max(at, c.worthWaiting(p.Spare(), limit))
 		}
@@ -162,7 +162,7 @@ func (c *Call) takeLearned(permit *Permit, since mono.Time) {
 	if p, key := h.pacers.Find(c.key().Route); p != nil {
 		permit.pace = p.Send(c.now, since, c.load(h.queues[key]), c.refusals > 0)
 		if p.Paces() {
-			permit.Slot = &Slot{host: h, handoff: handoff{pacer: p, key: key, ticket: permit.pace}}
+			permit.Slot = &Slot{host: h, handoff: handoff{pacer: p, key: key, permit: permit.pace}}
 		}
 	}
 	permit.quota = h.quotas.Send(c.now, c.key())
@@ -170,9 +170,9 @@ func (c *Call) takeLearned(permit *Permit, since mono.Time) {
 
 // refundLearned undoes takeLearned for a request that was not sent.
 func (c *Call) refundLearned(permit *Permit) {
-	if permit.quota != (quota.Ticket{}) {
+	if permit.quota != (quota.Permit{}) {
 		c.Host.quotas.Refund(c.key(), permit.quota)
-		permit.quota = quota.Ticket{}
+		permit.quota = quota.Permit{}
 	}
 }
 

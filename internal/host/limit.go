@@ -93,9 +93,9 @@ func (c *Call) passLimits(p *Permit) Denial {
 
 	since, limit := c.now, c.waitLimit()
 	// A retry goes to the front of the queue, and a reload costs no call its place.
-	hopeless := !limit.IsZero() && c.nextToken(c.Attempts == 0 && !c.requeued).After(limit)
+	denied := !limit.IsZero() && c.nextToken(c.Attempts == 0 && !c.requeued).After(limit)
 	var again mono.Time
-	for !hopeless && c.valid(p) {
+	for !denied && c.valid(p) {
 		var i int
 		if i, again = c.firstInTheWay(limit); i == n {
 			c.takeLimits(p, since)
@@ -106,11 +106,11 @@ func (c *Call) passLimits(p *Permit) Denial {
 			l, _ := c.limiter(i)
 			places[i] = c.join(&l.queue, c.age())
 		}
-		hopeless = places[i] == nil || passed(limit, c.now) || !limit.IsZero() && again.After(limit) ||
-			!c.park(OverLimit, mono.Earliest(limit, again)) ||
+		denied = places[i] == nil || passed(limit, c.now) || !limit.IsZero() && again.After(limit) ||
+			!c.waitOnce(OverLimit, mono.Earliest(limit, again)) ||
 			slices.ContainsFunc(places[:], func(w *waiter) bool { return w != nil && w.shed })
 	}
-	if hopeless {
+	if denied {
 		leaveFrom(0)
 		return Denial{OverLimit, max(again, c.nextToken(true))}
 	}
@@ -230,6 +230,5 @@ func (s *Slot) release() {
 			s.limiters[i] = nil
 		}
 	}
-	s.handoff.ended = true
 	s.handOff()
 }

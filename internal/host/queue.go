@@ -157,7 +157,7 @@ func (c *Call) wait(q *queue, sequence uint64, why Reason, limit mono.Time, try 
 		if w == nil {
 			w = c.join(q, sequence)
 		}
-		if w == nil || passed(limit, c.now) || !c.park(why, mono.Earliest(limit, again)) || w.shed {
+		if w == nil || passed(limit, c.now) || !c.waitOnce(why, mono.Earliest(limit, again)) || w.shed {
 			return false
 		}
 	}
@@ -165,21 +165,21 @@ func (c *Call) wait(q *queue, sequence uint64, why Reason, limit mono.Time, try 
 
 func passed(limit, now mono.Time) bool { return !limit.IsZero() && !now.Before(limit) }
 
-// park releases the host's lock, and sleeps until the given time (zero is for
+// waitOnce releases the host's lock, and sleeps until the given time (zero is for
 // ever) or until woken. It reports false, and sets c.stopped, if the caller has
 // given up or the settings are stale.
-func (c *Call) park(why Reason, until mono.Time) bool {
+func (c *Call) waitOnce(why Reason, until mono.Time) bool {
 	h, start, wake := c.Host, c.now, c.waker()
-	if h.parked == nil {
-		h.parked = map[chan struct{}]struct{}{}
+	if h.waiting == nil {
+		h.waiting = map[chan struct{}]struct{}{}
 	}
-	h.parked[wake] = struct{}{}
+	h.waiting[wake] = struct{}{}
 	c.counts.Waiting++
 	c.unlock()
 	wanted := c.Settings.Stale.Load() || c.Caller.Sleep(until, wake)
 	c.lock()
 	c.counts.Waiting--
-	delete(h.parked, wake)
+	delete(h.waiting, wake)
 
 	waited := c.now.Sub(start)
 	c.counts.Waited += waited
@@ -194,10 +194,10 @@ func (c *Call) park(why Reason, until mono.Time) bool {
 	return c.stopped == Admitted
 }
 
-// sleep parks the call until the given time, in no queue.
+// sleep waits until the given time, in no queue.
 func (c *Call) sleep(why Reason, until mono.Time) bool {
 	for c.now.Before(until) {
-		if !c.park(why, until) {
+		if !c.waitOnce(why, until) {
 			return false
 		}
 	}

@@ -104,7 +104,7 @@ func (t *Table) all() []*Host {
 func (t *Table) Wake() {
 	for _, h := range t.all() {
 		h.mu.Lock()
-		for wake := range h.parked {
+		for wake := range h.waiting {
 			signal(wake)
 		}
 		h.mu.Unlock()

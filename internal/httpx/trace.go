@@ -266,10 +266,10 @@ func (t *Trace) SparesGetBody() bool {
 	return t.spares
 }
 
-// Seal keeps an [http.Transport] from sending req's body again, with no trace. HTTP/2
+// StopReplays keeps an [http.Transport] from sending req's body again, with no trace. HTTP/2
 // then says why it wanted to: see [Unprocessed]. HTTP/1 does not, so there it gets
 // a GetBody that fails with [ErrReplayStopped], which at least shows that it did.
-func Seal(req *http.Request, multiplexed bool) {
+func StopReplays(req *http.Request, multiplexed bool) {
 	req.GetBody = nil
 	if !multiplexed {
 		req.GetBody = func() (io.ReadCloser, error) { return nil, ErrReplayStopped }

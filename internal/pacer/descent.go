@@ -51,7 +51,7 @@ func (d *descent) send(now mono.Time, gap float64) {
 
 // refuse takes a refusal that moved the gap from before to after, and made that
 // run. It reports whether the descent has been in vain, and the odds of a refusal during it.
-func (d *descent) refuse(before, after float64, run int) (odds float64, futile bool) {
+func (d *descent) refuse(before, after float64, run int) (odds float64, ineffective bool) {
 	d.at(before).refused++
 	d.run = max(d.run, run)
 	first, second := d.doublings[0], d.doublings[1]
@@ -60,20 +60,20 @@ func (d *descent) refuse(before, after float64, run int) (odds float64, futile b
 		d.restart(after)
 	case after > 16*d.from:
 		first, second = first.plus(second), d.doublings[2].plus(d.doublings[3])
-		futile = first.accepted() >= leastAccepted && second.share() > first.share()/2 && unhelpful(first, second)
+		ineffective = first.accepted() >= leastAccepted && second.share() > first.share()/2 && unhelpful(first, second)
 		d.restart(after)
 	case d.run > noisyRun || first.share() < leastShare:
 	case after > 8*d.from: // no limit that accepted so many needs this
 		second = second.plus(d.doublings[2])
-		futile = slower(first, second) && second.share() >= leastShare
+		ineffective = slower(first, second) && second.share() >= leastShare
 	case after > 4*d.from && before <= 4*d.from:
-		futile = second.share() >= leastShare && unhelpful(first, second)
+		ineffective = second.share() >= leastShare && unhelpful(first, second)
 	}
 	all := first.plus(second)
 	if after >= longestGap && all.accepted() >= leastAccepted && all.share() >= leastShare { // it can go no further
-		futile = true
+		ineffective = true
 	}
-	return all.refused / max(all.accepted(), 1), futile
+	return all.refused / max(all.accepted(), 1), ineffective
 }
 
 // slower reports whether fewer requests were sent a second. Callers that are mostly

@@ -68,8 +68,8 @@ type Load struct {
 	Waiting int // for this pacer, and not behind the call
 }
 
-// A Ticket says how a request was sent. The zero value is a request that no pacer saw.
-type Ticket struct {
+// A Permit says how a request was sent. The zero value is a request that no pacer saw.
+type Permit struct {
 	paced, handoff bool
 	gap            float64
 	turn           uint64 // see culprits
@@ -93,7 +93,7 @@ func (p *Pacer) Aside() bool { return p != nil && p.mode == aside }
 
 // Explores reports whether a refusal of t's request was the price of finding
 // the limit, and so says nothing of that request's chances. p may be nil.
-func (p *Pacer) Explores(t Ticket) bool {
+func (p *Pacer) Explores(t Permit) bool {
 	return p != nil && t.paced && p.served && !p.culprits.found()
 }
 
@@ -132,7 +132,7 @@ func (p *Pacer) Arrive(now mono.Time, load Load, patience time.Duration) {
 }
 
 // Send notes a request whose call has waited since then. A retry follows a refusal.
-func (p *Pacer) Send(now, since mono.Time, load Load, retry bool) Ticket {
+func (p *Pacer) Send(now, since mono.Time, load Load, retry bool) Permit {
 	p.sentAt = now
 	p.sent.Add(now, time.Second, 1)
 	p.accepted.Add(now, time.Second, 1)
@@ -140,7 +140,7 @@ func (p *Pacer) Send(now, since mono.Time, load Load, retry bool) Ticket {
 	if load.Waiting == 0 && p.needless(now) {
 		p.mode = watching
 	}
-	t := Ticket{paced: p.Paces(), gap: p.pace.gap, turn: p.culprits.turn}
+	t := Permit{paced: p.Paces(), gap: p.pace.gap, turn: p.culprits.turn}
 	if !t.paced {
 		return t
 	}
@@ -167,14 +167,14 @@ func (p *Pacer) needless(now mono.Time) bool {
 }
 
 // Accept notes that t's request was accepted.
-func (p *Pacer) Accept(t Ticket, retry bool) {
+func (p *Pacer) Accept(t Permit, retry bool) {
 	p.served = true
 	p.pace.accept()
 	p.culprits.accept(t.turn, retry || t.handoff && p.slots.trusted())
 }
 
 // Finish notes that the response to an accepted request has ended, while that many calls wait.
-func (p *Pacer) Finish(t Ticket, waiting int) {
+func (p *Pacer) Finish(t Permit, waiting int) {
 	if p.mode == pacing {
 		p.slots.release(t.handoff, waiting)
 	}
@@ -188,7 +188,7 @@ type Refusal struct {
 }
 
 // Refuse notes that t's request was refused.
-func (p *Pacer) Refuse(now mono.Time, t Ticket, load Load, r Refusal) {
+func (p *Pacer) Refuse(now mono.Time, t Permit, load Load, r Refusal) {
 	p.refusedAt, p.told = now, p.told || r.Certain
 	p.accepted.Add(now, time.Second, -1)
 	p.culprits.refuse(r.Before > 0)
@@ -222,7 +222,7 @@ func (p *Pacer) slowDown(now mono.Time, load Load) {
 		p.pace.catchUp(p.sent.Value(now, time.Second))
 	}
 	p.pace.widen()
-	if odds, futile := p.descent.refuse(before, p.pace.gap, p.pace.run); futile && !p.slots.trusted() {
+	if odds, ineffective := p.descent.refuse(before, p.pace.gap, p.pace.run); ineffective && !p.slots.trusted() {
 		p.mode = watching
 		p.evidence.tolerate(now, 2*odds+0.2, true) // well clear of what chance gives
 	}
@@ -230,7 +230,7 @@ func (p *Pacer) slowDown(now mono.Time, load Load) {
 
 // Steer takes the share of a quota that t's request has left. A quota that
 // runs low slows the pace before any request is refused. p may be nil.
-func (p *Pacer) Steer(t Ticket, left float64) {
+func (p *Pacer) Steer(t Permit, left float64) {
 	if p.Paces() && p.pace.steer(left, t.gap) {
 		p.descent.restart(p.pace.gap)
 	}

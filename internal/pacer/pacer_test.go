@@ -35,10 +35,10 @@ func (r *rig) run(n int, accepts func(now mono.Time) bool) (refused int, took ti
 	start := r.now
 	for range n {
 		r.now = r.now.Add(max(100*time.Microsecond, r.Next(false).Sub(r.now)))
-		if ticket := r.Send(r.now, r.now, busy, false); accepts(r.now) {
-			r.Accept(ticket, false)
+		if permit := r.Send(r.now, r.now, busy, false); accepts(r.now) {
+			r.Accept(permit, false)
 		} else {
-			r.Refuse(r.now, ticket, busy, r.refusal)
+			r.Refuse(r.now, permit, busy, r.refusal)
 			refused++
 		}
 	}
@@ -160,9 +160,9 @@ func TestSlotsAreHandedOverUntilOneIsRefused(t *testing.T) {
 	r.run(200, limit(5))
 	finish := func() (handed bool) {
 		r.now = r.now.Add(max(0, r.Next(false).Sub(r.now)))
-		ticket := r.Send(r.now, r.now, busy, false)
-		r.Accept(ticket, false)
-		r.Finish(ticket, busy.Waiting)
+		permit := r.Send(r.now, r.now, busy, false)
+		r.Accept(permit, false)
+		r.Finish(permit, busy.Waiting)
 		return r.Next(false).IsZero()
 	}
 	count := func(n int) (handed int) {

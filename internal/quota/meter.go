@@ -15,7 +15,7 @@ const (
 // A meter follows one quota between two readings. The zero value follows none.
 type meter struct {
 	last   Reading
-	ticket Ticket // of the request that brought it
+	permit Permit // of the request that brought it
 
 	level   float64   // what should be left, after the requests sent since
 	levelAt mono.Time // when that was so
@@ -65,7 +65,7 @@ func (m *meter) take(now mono.Time) {
 	}
 	if !m.last.Refills && !now.Before(m.resetAt) {
 		m.level, m.last.Left, m.resetAt = m.size, m.size, now.Add(m.period)
-		m.ticket = Ticket{} // the next reading cannot be compared with the last
+		m.permit = Permit{} // the next reading cannot be compared with the last
 	}
 	m.level, m.levelAt = m.refilled(m.level, m.levelAt, now)-m.cost(), now
 }
@@ -75,11 +75,11 @@ func (m *meter) refund() { m.level = min(m.size, m.level+m.cost()) }
 // follows reports whether r, for a request that was sent at the given time, could
 // be of the quota that was last read.
 func (m *meter) follows(sent mono.Time, r Reading) bool {
-	return r.Left < 1 && m.last.Left <= 1 || r.Left < m.refilled(m.last.Left, m.ticket.at, sent)
+	return r.Left < 1 && m.last.Left <= 1 || r.Left < m.refilled(m.last.Left, m.permit.at, sent)
 }
 
 // read takes the newest reading. That many requests were sent after its own.
-func (m *meter) read(now mono.Time, t Ticket, later uint64, r Reading, accepted bool) {
+func (m *meter) read(now mono.Time, t Permit, later uint64, r Reading, accepted bool) {
 	if r.Name != m.last.Name {
 		*m = meter{}
 	}
@@ -89,9 +89,9 @@ func (m *meter) read(now mono.Time, t Ticket, later uint64, r Reading, accepted 
 	if t.number == 0 && m.last.Name != "" && r.Left > m.last.Left {
 		return // neither request was counted, so the lower count is the newer
 	}
-	before := m.refilled(m.last.Left, m.ticket.at, t.at)
-	if accepted && m.ticket.number > 0 && before < m.size && (r.Refills || r.Left <= before) {
-		used, requests := before-r.Left, float64(t.number-m.ticket.number)
+	before := m.refilled(m.last.Left, m.permit.at, t.at)
+	if accepted && m.permit.number > 0 && before < m.size && (r.Refills || r.Left <= before) {
+		used, requests := before-r.Left, float64(t.number-m.permit.number)
 		if !r.Refills { // one burst from another client is not what our next request will cost
 			used = min(used, 4*m.cost()*requests)
 		}
@@ -99,7 +99,7 @@ func (m *meter) read(now mono.Time, t Ticket, later uint64, r Reading, accepted 
 	}
 
 	// Resets are rounded up, so within one window the earliest is the best.
-	sameWindow := !m.ticket.at.IsZero() && r.Left <= m.last.Left && !t.at.Add(r.Reset-time.Second).After(m.resetAt)
+	sameWindow := !m.permit.at.IsZero() && r.Left <= m.last.Left && !t.at.Add(r.Reset-time.Second).After(m.resetAt)
 	if resetAt := now.Add(r.Reset); !sameWindow || resetAt.Before(m.resetAt) {
 		m.resetAt = resetAt
 	}
@@ -107,6 +107,6 @@ func (m *meter) read(now mono.Time, t Ticket, later uint64, r Reading, accepted 
 	if r.Refills && r.Reset > 0 {
 		m.rate = (m.size - r.Left) / r.Reset.Seconds()
 	}
-	m.last, m.ticket = r, t
+	m.last, m.permit = r, t
 	m.level, m.levelAt = m.refilled(r.Left, t.at, now)-m.cost()*float64(later), now
 }

@@ -58,8 +58,8 @@ func (all *Readings) Spent() (wait time.Duration, spent bool) {
 // A Key says what a request draws on. Both parts are hashes, with its credentials.
 type Key struct{ Route, Path uint64 }
 
-// A Ticket places a request among its route's. The zero value is before all that were counted.
-type Ticket struct {
+// A Permit places a request among its route's. The zero value is before all that were counted.
+type Permit struct {
 	number uint64
 	at     mono.Time
 }
@@ -88,7 +88,7 @@ type pause struct {
 
 type route struct {
 	meters    [MaxReadings]meter
-	sent      uint64 // the last ticket's number
+	sent      uint64 // the last permit's number
 	read      uint64 // that of the newest request with a reading
 	path      uint64 // of that request
 	mixed     bool   // more than one path has been seen
@@ -142,21 +142,21 @@ func (t *Table) Next(k Key, paced bool) (at mono.Time) {
 }
 
 // Send takes a request's cost from its route's quotas.
-func (t *Table) Send(now mono.Time, k Key) Ticket {
+func (t *Table) Send(now mono.Time, k Key) Permit {
 	r := t.routes[k.Route]
 	if r == nil {
-		return Ticket{}
+		return Permit{}
 	}
 	r.sent++
 	for i := range r.meters {
 		r.meters[i].take(now)
 	}
-	return Ticket{r.sent, now}
+	return Permit{r.sent, now}
 }
 
 // Refund gives back the cost of a request that brought no reading.
-func (t *Table) Refund(k Key, ticket Ticket) {
-	if r := t.routes[k.Route]; r != nil && ticket.number > r.read {
+func (t *Table) Refund(k Key, permit Permit) {
+	if r := t.routes[k.Route]; r != nil && permit.number > r.read {
 		for i := range r.meters {
 			r.meters[i].refund()
 		}
@@ -174,17 +174,17 @@ type Response struct {
 
 // Record takes the response to a request. It returns the least share that is left
 // of a quota whose reset is too coarse to wait for, or 1.
-func (t *Table) Record(now mono.Time, k Key, ticket Ticket, resp Response) (left float64) {
+func (t *Table) Record(now mono.Time, k Key, permit Permit, resp Response) (left float64) {
 	left = 1
 	if resp.Readings[0].Name == "" {
-		if r := t.routes[k.Route]; r != nil && resp.Accepted && ticket.number > r.read {
+		if r := t.routes[k.Route]; r != nil && resp.Accepted && permit.number > r.read {
 			delete(t.routes, k.Route) // the server no longer counts
 		}
-		t.Refund(k, ticket)
+		t.Refund(k, permit)
 		return left
 	}
-	if ticket.at.IsZero() {
-		ticket.at = now.Add(-resp.Took)
+	if permit.at.IsZero() {
+		permit.at = now.Add(-resp.Took)
 	}
 	r := t.route(k)
 	followsOn := true
@@ -197,14 +197,14 @@ func (t *Table) Record(now mono.Time, k Key, ticket Ticket, resp Response) (left
 			reading.Reset = resp.Wait
 		}
 		m := &r.meters[i]
-		if ticket.number >= r.read {
-			followsOn = m.follows(ticket.at, reading) && followsOn
-			m.read(now, ticket, r.sent-min(ticket.number, r.sent), reading, resp.Accepted)
+		if permit.number >= r.read {
+			followsOn = m.follows(permit.at, reading) && followsOn
+			m.read(now, permit, r.sent-min(permit.number, r.sent), reading, resp.Accepted)
 		}
 		if spent && reading.Reset <= resp.MaxPause {
 			from := now
 			if m.coarse() && resp.Accepted { // rounding it up has added enough
-				from = ticket.at
+				from = permit.at
 			}
 			t.pause(from, k.Path, reading.Reset, m.coarse())
 		}
@@ -213,8 +213,8 @@ func (t *Table) Record(now mono.Time, k Key, ticket Ticket, resp Response) (left
 		}
 		r.expires = max(r.expires, now.Add(reading.Reset+routeLife))
 	}
-	if ticket.number >= r.read {
-		r.advance(k.Path, ticket.number, followsOn)
+	if permit.number >= r.read {
+		r.advance(k.Path, permit.number, followsOn)
 	}
 	return left
 }

@@ -30,7 +30,7 @@ func tokens(left float64) quota.Reading {
 	return quota.Reading{Name: "tokens", Left: left, Size: 6000, Reset: time.Duration(6000-left) * 10 * time.Millisecond, Refills: true}
 }
 
-func (r *rig) answer(k quota.Key, t quota.Ticket, readings ...quota.Reading) float64 {
+func (r *rig) answer(k quota.Key, t quota.Permit, readings ...quota.Reading) float64 {
 	var all quota.Readings
 	copy(all[:], readings)
 	return r.Record(r.now, k, t, quota.Response{Readings: &all, Accepted: true, MaxPause: time.Minute})
@@ -46,7 +46,7 @@ func (r *rig) wait(k quota.Key) time.Duration {
 }
 
 // burst sends until it must wait.
-func (r *rig) burst() (sent []quota.Ticket) {
+func (r *rig) burst() (sent []quota.Permit) {
 	for r.wait(key) == 0 && len(sent) < 1000 {
 		sent = append(sent, r.Send(r.now, key))
 	}

@@ -35,17 +35,17 @@ const (
 	// For this many round trips of failure, those in flight together on one connection count as one.
 	doubtRounds = 3
 
-	watchSpan  = 10 * time.Second // of tracing after a failure
-	calmSpan   = 5 * time.Second  // between two looks at a healthy host
-	nameMemory = 10 * time.Minute // for which a name that answered is known to exist
-	maxConns   = 1024
+	watchSpan    = 10 * time.Second // of tracing after a failure
+	recheckEvery = 5 * time.Second  // between two looks at a healthy host
+	nameMemory   = 10 * time.Minute // for which a name that answered is known to exist
+	maxConns     = 1024
 )
 
 // A Set is what is known of one origin's connections. Call Init first. It is safe
 // for concurrent use.
 type Set struct {
-	origin    httpx.Origin
-	calmUntil atomic.Int64 // a mono.Time; until then a successful call has nothing to do here
+	origin       httpx.Origin
+	healthyUntil atomic.Int64 // a mono.Time; until then a successful call has nothing to do here
 
 	// HidesGetBody is set once the base has shown that it can do without; see [httpx.Trace].
 	HidesGetBody atomic.Bool
@@ -88,12 +88,12 @@ type conn struct {
 // Init names the origin.
 func (s *Set) Init(origin httpx.Origin) { s.origin = origin }
 
-func (s *Set) calm(now mono.Time) bool { return int64(now) < s.calmUntil.Load() }
+func (s *Set) healthy(now mono.Time) bool { return int64(now) < s.healthyUntil.Load() }
 
 // Watching reports whether an attempt should be traced: until the host first
 // answers, and from any trouble to the first success well after it.
 func (s *Set) Watching(now mono.Time) bool {
-	if s.calm(now) {
+	if s.healthy(now) {
 		return false
 	}
 	s.mu.Lock()
@@ -128,7 +128,7 @@ func (s *Set) Addresses(now mono.Time) []Address {
 
 // Succeeded takes an answer. u is nil if the attempt was not traced.
 func (s *Set) Succeeded(now mono.Time, u *Use) {
-	if u == nil && s.calm(now) {
+	if u == nil && s.healthy(now) {
 		return
 	}
 	s.mu.Lock()
@@ -147,7 +147,7 @@ func (s *Set) Succeeded(now mono.Time, u *Use) {
 		s.failedAt, s.untraced = 0, untraced{}
 	}
 	if !s.troubled(now) {
-		s.calmUntil.Store(int64(now.Add(calmSpan)))
+		s.healthyUntil.Store(int64(now.Add(recheckEvery)))
 		if u == nil {
 			s.conns, s.shared = nil, httpx.Conn{}
 		}
@@ -204,7 +204,7 @@ func (s *Set) Failed(now mono.Time, u *Use, f Failure) (v Verdict) {
 
 func (s *Set) alert(now mono.Time) {
 	s.failedAt = now
-	s.calmUntil.Store(0)
+	s.healthyUntil.Store(0)
 }
 
 func (s *Set) strike(now mono.Time, u *Use, strikes int) (setAside time.Duration) {
