@@ -250,3 +250,31 @@ func TestBreakerStateIsNamedInJSON(t *testing.T) {
 	require.NoError(t, err)
 	assert.JSONEq(t, `["closed", "open", "half-open"]`, string(got))
 }
+
+func TestCooldownStartsOnceTheBodyHasShownAFailure(t *testing.T) {
+	slowly := func(status int) http.Handler {
+		return steadytest.StallBody(3, 5*time.Second, steadytest.Header("Content-Type", "application/json", steadytest.Respond(status, `{"errors": 1}`)))
+	}
+	for name, tc := range map[string]struct {
+		serve http.Handler
+		retry steady.Retry
+	}{
+		"looking for a code": {slowly(503), steady.Retry{Attempts: 1}},
+		"in Classify": {slowly(500), steady.Retry{Attempts: 1, Classify: func(resp *http.Response, _ error) steady.Verdict {
+			_, _ = io.Copy(io.Discard, resp.Body)
+			return steady.VerdictFailed
+		}}},
+		"reading ahead": {steadytest.CutBody(6, slowly(200)), steady.Retry{Attempts: 2, RefetchBytes: 100}},
+	} {
+		inBubble(t, name, func(t *testing.T) {
+			p := textbook(1, time.Minute)
+			p.Retry = tc.retry
+			r, start := newRig(t, steadytest.Options{InMemory: true}.NewServer(t, tc.serve).Transport(), p), time.Now()
+			if resp, err := r.RoundTrip(newRequest(t, http.MethodGet, apiURL, nil)); err == nil {
+				defer resp.Body.Close()
+			}
+			require.Positive(t, time.Since(start), "the call waited for the body")
+			assert.WithinDuration(t, time.Now().Add(time.Minute), steadyError(t, r.get().err).RetryAt, 0)
+		})
+	}
+}

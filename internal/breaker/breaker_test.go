@@ -313,3 +313,19 @@ func TestHolds(t *testing.T) {
 	r.trip(refused)
 	assert.Equal(t, time.Minute, r.holds(), "a host whose first answer may yet come")
 }
+
+func TestAProbeThatWaitedLapsesWhenAnotherFails(t *testing.T) {
+	r := newRig(t, defaults)
+	r.trip(failure)
+	r.skip()
+	silent := r.send()
+	r.skip()
+	waiting, ok := r.Allow(r.now, &r.settings, breaker.Attempt{Patience: time.Hour})
+	require.True(t, ok)
+	assert.True(t, r.Valid(&waiting))
+	r.end(silent, failure)
+	assert.False(t, r.Valid(&waiting), "even in the same instant")
+	r.skip()
+	next := r.send()
+	assert.True(t, r.Valid(&next))
+}
