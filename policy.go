@@ -254,11 +254,7 @@ func (p Policy) over(q Policy) Policy {
 	inherit(&p.Breaker.Hold, q.Breaker.Hold)
 	inherit(&p.Idempotency.Mode, q.Idempotency.Mode)
 	inherit(&p.Idempotency.Header, q.Idempotency.Header)
-	inherit(&p.Limit.Rate, q.Limit.Rate)
-	inherit(&p.Limit.Burst, q.Limit.Burst)
-	inherit(&p.Limit.Concurrent, q.Limit.Concurrent)
-	inherit(&p.Limit.FleetRate, q.Limit.FleetRate)
-	inherit(&p.Limit.MaxWait, q.Limit.MaxWait)
+	p.Limit = p.Limit.over(q.Limit)
 	inherit(&p.Priority, q.Priority)
 	inherit(&p.Hedge.Max, q.Hedge.Max)
 	inherit(&p.Hedge.Delay, q.Hedge.Delay)
@@ -275,6 +271,15 @@ func (p Policy) over(q Policy) Policy {
 		p.Fallbacks = q.Fallbacks
 	}
 	return p
+}
+
+func (l Limit) over(q Limit) Limit {
+	inherit(&l.Rate, q.Rate)
+	inherit(&l.Burst, q.Burst)
+	inherit(&l.Concurrent, q.Concurrent)
+	inherit(&l.FleetRate, q.FleetRate)
+	inherit(&l.MaxWait, q.MaxWait)
+	return l
 }
 
 func inherit[T comparable](field *T, from T) { *field = cmp.Or(*field, from) }

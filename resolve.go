@@ -98,10 +98,7 @@ func (l layers) inOrder() [5]*layer {
 	return [...]*layer{l.override, l.call, l.route, l.host, l.defaults}
 }
 
-// merged takes each field from the first layer that sets it, or else from the built-in defaults.
-func (l layers) merged() Policy { return l.given().withDefaults() }
-
-// given is what the user set.
+// given takes each field from the first layer that sets it.
 func (l layers) given() (p Policy) {
 	for _, next := range l.inOrder() {
 		if next != nil {
@@ -109,6 +106,16 @@ func (l layers) given() (p Policy) {
 		}
 	}
 	return p
+}
+
+// limit is the Limit in force.
+func (l layers) limit() (inForce Limit) {
+	for _, next := range l.inOrder() {
+		if next != nil {
+			inForce = inForce.over(next.Limit)
+		}
+	}
+	return inForce.over(builtIn.Limit)
 }
 
 // source is the layer that gives f its value, or nil.
@@ -185,13 +192,13 @@ func (l layers) limits() []host.Limit {
 	atRoute.call = nil
 	atHost := atRoute
 	atHost.route = nil
-	all := []host.Limit{{Bounds: atHost.merged().Limit.bounds()}}
+	all := []host.Limit{{Bounds: atHost.limit().bounds()}}
 	if l.route != nil {
-		own := l.own(l.route).Limit.part(atRoute.merged().Limit)
+		own := l.own(l.route).Limit.part(atRoute.limit())
 		all = slices.Insert(all, 0, host.Limit{Scope: host.LimitScope{Route: l.route.key}, Bounds: own.bounds()})
 	}
 	if l.call != nil {
-		own := l.own(l.call).Limit.part(l.merged().Limit)
+		own := l.own(l.call).Limit.part(l.limit())
 		for i := range all {
 			all[i].Bounds = own.lift(all[i].Bounds)
 		}
