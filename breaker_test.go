@@ -278,3 +278,29 @@ func TestCooldownStartsOnceTheBodyHasShownAFailure(t *testing.T) {
 		})
 	}
 }
+
+func TestCooldownStartsOnceAHedgesFailureIsTakenIn(t *testing.T) {
+	onEachProtocol(t, func(t *testing.T, o steadytest.Options) {
+		p := textbook(2, time.Minute)
+		p.Retry, p.Hedge = steady.Retry{Attempts: 2, RefetchBytes: 100}, steady.Hedge{Max: 1, Delay: time.Second}
+		// The hedge fails while the call is reading the first copy's body.
+		srv := o.NewServer(t,
+			steadytest.Delay(2*time.Second, steadytest.CutBody(6, steadytest.StallBody(3, 5*time.Second, steadytest.Respond(200, "0123456789")))),
+			steadytest.Delay(2*time.Second, steadytest.Reset()))
+		r := newRig(t, srv.Transport(), p)
+		require.Equal(t, 7*time.Second, r.get().took)
+		assert.WithinDuration(t, time.Now().Add(time.Minute), steadyError(t, r.get().err).RetryAt, 0)
+	})
+}
+
+func TestACallThatOnlyLiftsMaxCooldownHasABreakerOfItsOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, stubStatuses(500), steady.Policy{Retry: steady.Retry{Attempts: 1}, Breaker: steady.Breaker{Hold: steady.Off}})
+		own := steady.WithPolicy(t.Context(), steady.Policy{Breaker: steady.Breaker{MaxCooldown: steady.Off}})
+		for range 5 {
+			r.getWith(own)
+		}
+		require.ErrorIs(t, r.getWith(own).err, steady.ErrCircuitOpen)
+		assert.Equal(t, 500, r.get().status)
+	})
+}

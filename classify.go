@@ -20,7 +20,7 @@ type outcome struct {
 	err     error
 	attempt *attempt      // nil if the caller's own request was sent
 	took    time.Duration // until the response headers
-	at      mono.Time     // when it was known; whatever reads the body moves this on
+	at      mono.Time     // what the host takes for now; each step that may wait moves it on
 
 	health  breaker.Outcome
 	refusal host.Refusal

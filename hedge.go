@@ -67,6 +67,7 @@ func (c *call) race(best *outcome) {
 			if res.panicked != nil {
 				panic(res.panicked) // on the caller's goroutine, as without hedging
 			}
+			res.at = mono.Now() // it may have waited while the call dealt with another copy
 			i := slices.IndexFunc(r.running, func(e *entrant) bool { return e.attempt == res.attempt })
 			if e := r.running[i]; res.err != nil && (len(r.running) == 1 || !c.body.Streams()) && c.resends(&res.outcome) {
 				r.running, c.permit = slices.Delete(r.running, i, i+1), e.permit
