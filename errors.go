@@ -20,7 +20,7 @@ var ErrRateLimited = errors.New("the client's limit for this host cannot admit t
 type Error struct {
 	Attempts  int
 	MaybeSent bool      // false only if no attempt can have reached the server
-	RetryAt   time.Time // zero if unknown
+	RetryAt   time.Time // the next probe of the breaker, or token of the limit, that stopped it; zero if unknown
 	Err       error
 
 	final bool // a retry loop above should not begin again

@@ -24,7 +24,7 @@ import (
 
 // Transport is a resilient [http.RoundTripper]. The zero value is ready to use.
 // Set its fields before the first call, and share it: what it learns of each
-// host protects all its callers. It runs nothing in the background.
+// host protects all its callers. While idle it runs nothing, so it needs no closing.
 type Transport struct {
 	// Base sends each attempt. If nil, the Transport makes a pooled one of its own.
 	Base http.RoundTripper

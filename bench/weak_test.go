@@ -38,7 +38,7 @@ func (c *cell) minute(prefix string, srv *server) {
 	c.outcome(prefix, srv, openLoop(200, 60*sec, get(c.client(srv))))
 }
 
-// A few workers may never reach a rate whose fall would show that pacing is futile.
+// A few workers may never reach a rate whose fall would show that pacing is ineffective.
 func TestWeakFewWorkers(t *testing.T) {
 	weakSpot(t, "fewworkers", defaults, noPacing, func(c *cell) {
 		_, failed, span := batch{workers: 20, jobs: 400, redo: true}.run(get(c.client(flaky(0.5, tooMany))))

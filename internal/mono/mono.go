@@ -10,7 +10,7 @@ import (
 )
 
 // A Time is an instant in this process. Its methods are those of [time.Time], and
-// min and max work too. The zero value is over a century before any other.
+// min and max work too. The zero value is over a century before [Now].
 type Time int64
 
 // atStart is the Time of start. It leaves room for the longest wait, and for the clock
@@ -41,7 +41,7 @@ func (t Time) Wall() time.Time {
 	return now.Add(t.Sub(atStart.Add(now.Sub(start))))
 }
 
-// Add returns t+d. It stops at the ends of the range, so that Sub cannot overflow.
+// Add returns t+d. It stops at zero and at the top of the range, so that Sub cannot overflow.
 func (t Time) Add(d time.Duration) Time { return t + max(-t, min(Time(d), math.MaxInt64-t)) }
 
 // Sub returns t-u.
