@@ -63,7 +63,7 @@ func (c *call) attempt(o *outcome) {
 			o.resp, o.err = httpx.RoundTrip(c.t.base(), c.req)
 		}
 	}
-	o.end(c.permit.At)
+	o.took = mono.Now().Sub(c.permit.At)
 	c.settle(o, &c.permit)
 }
 
@@ -289,7 +289,7 @@ func (c *call) record(o *outcome, permit *host.Permit) {
 	if o.resp == nil {
 		permit.Slot.Release()
 	}
-	c.admission.Done(o.at, permit, &result)
+	c.admission.Done(permit, &result)
 	c.maybeSent = c.maybeSent || !o.unsent
 	c.mayHaveRun = c.mayHaveRun || o.mayHaveRun()
 	c.noteFailure(o)
@@ -305,7 +305,7 @@ func (c *call) record(o *outcome, permit *host.Permit) {
 
 // tellConns credits or blames the connection and the address that o came from.
 func (c *call) tellConns(o *outcome, use *conns.Use, sentAt mono.Time) conns.Verdict {
-	switch set, now := &c.admission.Host.Conns, o.at; {
+	switch set, now := &c.admission.Host.Conns, sentAt.Add(o.took); {
 	case o.health.Failed():
 		return set.Failed(now, use, conns.Failure{SentAt: sentAt, Timeout: o.health == breaker.Timeout, Answered: o.resp != nil})
 	case o.resp != nil:
@@ -352,7 +352,5 @@ func (c *call) rewind() bool {
 // ask calls the user's Classify, and then puts back what it read of the body.
 func (o *outcome) ask(classify func(*http.Response, error) Verdict, caller *httpx.Caller) Verdict {
 	defer httpx.Lend(o.resp, caller)()
-	verdict := classify(o.resp, o.err)
-	o.at = mono.Now()
-	return verdict
+	return classify(o.resp, o.err)
 }

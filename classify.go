@@ -9,7 +9,6 @@ import (
 	"github.com/steady/steady/internal/hint"
 	"github.com/steady/steady/internal/host"
 	"github.com/steady/steady/internal/httpx"
-	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/quota"
 	"github.com/steady/steady/internal/secret"
 )
@@ -20,7 +19,6 @@ type outcome struct {
 	err     error
 	attempt *attempt      // nil if the caller's own request was sent
 	took    time.Duration // until the response headers
-	at      mono.Time     // what the host takes for now; each step that may wait moves it on
 
 	health  breaker.Outcome
 	refusal host.Refusal
@@ -34,12 +32,6 @@ type outcome struct {
 	quotas  quota.Readings
 
 	unauthorized bool // a 401 that gets one more attempt
-}
-
-// end times an attempt that was sent at start.
-func (o *outcome) end(start mono.Time) {
-	o.at = mono.Now()
-	o.took = o.at.Sub(start)
 }
 
 func (o *outcome) status() int {

@@ -40,7 +40,6 @@ func (c *call) readAhead(o *outcome) {
 		*o = outcome{err: fmt.Errorf("reading the response body: %w", err), attempt: o.attempt, took: o.took}
 		c.classify(o)
 	}
-	o.at = mono.Now()
 }
 
 // A resumer fetches the rest of a download, each time in a call of its own.

@@ -67,7 +67,6 @@ func (c *call) race(best *outcome) {
 			if res.panicked != nil {
 				panic(res.panicked) // on the caller's goroutine, as without hedging
 			}
-			res.at = mono.Now() // it may have waited while the call dealt with another copy
 			i := slices.IndexFunc(r.running, func(e *entrant) bool { return e.attempt == res.attempt })
 			if e := r.running[i]; res.err != nil && (len(r.running) == 1 || !c.body.Streams()) && c.resends(&res.outcome) {
 				r.running, c.permit = slices.Delete(r.running, i, i+1), e.permit
@@ -124,8 +123,7 @@ func (c *call) launch(r *race, purpose conns.Purpose, failed *outcome) bool {
 	go func() {
 		res := result{outcome: outcome{attempt: a}}
 		defer func() {
-			res.panicked = recover()
-			res.end(start)
+			res.panicked, res.took = recover(), mono.Now().Sub(start)
 			select {
 			case results <- res:
 			case <-over:
@@ -142,8 +140,7 @@ func (c *call) launch(r *race, purpose conns.Purpose, failed *outcome) bool {
 // recordLosers counts the copies that are still running as cancelled.
 func (c *call) recordLosers(r *race) {
 	for _, loser := range r.running {
-		lost := outcome{err: context.Canceled, attempt: loser.attempt, cause: ReasonCanceled}
-		lost.end(loser.permit.At)
+		lost := outcome{err: context.Canceled, attempt: loser.attempt, cause: ReasonCanceled, took: mono.Now().Sub(loser.permit.At)}
 		c.record(&lost, &loser.permit)
 	}
 }

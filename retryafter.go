@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/steady/steady/internal/hint"
-	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/timeutil"
 )
 
@@ -18,7 +17,6 @@ func (o *outcome) readHints() hint.Limit {
 	wait, told := hint.RetryAfter(o.resp.Header)
 	reset, spent := o.quotas.Spent()
 	limit, inBody := hint.ErrorLimit(o.resp)
-	o.at = mono.Now()
 	// A wait header outranks a reset, which may be that of a full refill.
 	o.hint = cmp.Or(wait, reset, inBody)
 	if status := o.resp.StatusCode; status == http.StatusTooManyRequests || status == http.StatusForbidden && (told || spent) {

@@ -6,7 +6,6 @@ import (
 
 	"github.com/steady/steady/internal/breaker"
 	"github.com/steady/steady/internal/httpx"
-	"github.com/steady/steady/internal/mono"
 	"github.com/steady/steady/internal/quota"
 )
 
@@ -31,11 +30,11 @@ type Result struct {
 	Final   bool // no retry will follow
 }
 
-// Done ends a permit whose request was sent. now is when its result was known.
-func (c *Call) Done(now mono.Time, p *Permit, r *Result) {
-	c.Host.mu.Lock()
+// Done ends a permit whose request was sent.
+func (c *Call) Done(p *Permit, r *Result) {
+	c.lock()
 	defer c.unlock()
-	c.now, c.Host.used = now, now
+	c.Host.used = c.now
 	c.counts.Attempts++
 	r.Repeated = r.Crashed && c.crashed
 	if r.Outcome.Failed() || r.Abandoned {
