@@ -15,6 +15,7 @@ import (
 
 	"github.com/steady/steady"
 	"github.com/steady/steady/internal/partition"
+	"github.com/steady/steady/internal/timeutil"
 	"github.com/steady/steady/outbox/driver"
 	"github.com/steady/steady/outbox/internal/record"
 )
@@ -140,7 +141,7 @@ func (*lazyBody) Close() error { return nil }
 // request then has all of its timeout for itself, or the wait would cost it an attempt.
 func (o *Outbox) limit(ctx context.Context, a *attempt, bodySize int64) context.Context {
 	timeout := cmp.Or(o.cfg.Timeout, defaultTimeout+time.Duration(bodySize/slowestUpload)*time.Second)
-	timeout = min(timeout, 100*365*24*time.Hour) // so that the sum below cannot overflow
+	timeout = min(timeout, timeutil.Forever) // so that the sum below cannot overflow
 	maxWait := timeout
 	if expires := a.Entry.Expires; !expires.IsZero() {
 		maxWait = min(maxWait, expires.Sub(a.start))

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/steady/steady"
+	"github.com/steady/steady/internal/httpx"
 )
 
 // How long a lane rests when nothing can be sent on it.
@@ -48,14 +49,9 @@ func heldFor(err error) (time.Duration, bool) {
 	return time.Second, isOffline(err) || errors.Is(err, context.Canceled)
 }
 
-func isDialError(err error) bool {
-	op := new(net.OpError)
-	return errors.As(err, &op) && (op.Op == "dial" || op.Op == "proxyconnect")
-}
-
 func isOffline(err error) bool {
 	dns := new(net.DNSError)
-	dialling, resolving := isDialError(err), errors.As(err, &dns)
+	dialling, resolving := httpx.DialFailed(err), errors.As(err, &dns)
 	for _, errno := range noNetwork {
 		// A DNSError keeps only the text of its cause.
 		if dialling && errors.Is(err, errno) || resolving && strings.HasSuffix(dns.Err, errno.Error()) {
@@ -63,13 +59,6 @@ func isOffline(err error) bool {
 		}
 	}
 	return false
-}
-
-// isUnknownHost picks out an error that ends a call, and that no breaker counts. Here it is
-// worth a later attempt: some resolvers say it of every name while the network is away.
-func isUnknownHost(err error) bool {
-	dns := new(net.DNSError)
-	return errors.As(err, &dns) && dns.IsNotFound
 }
 
 func describeStatus(code int) string {
@@ -98,7 +87,7 @@ func describeError(err error) string {
 		return reasonOffline
 	case errors.Is(err, context.Canceled):
 		return "cancelled"
-	case isUnknownHost(err):
+	case httpx.NoSuchHost(err):
 		return "no such host"
 	case errors.As(err, new(*net.DNSError)):
 		return "the DNS lookup failed"
@@ -112,7 +101,7 @@ func describeError(err error) string {
 		return "the server does not speak TLS"
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return "the connection closed before an answer"
-	case isDialError(err):
+	case httpx.DialFailed(err):
 		return "the connection could not be made"
 	}
 	for errors.Unwrap(err) != nil {

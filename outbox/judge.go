@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/steady/steady"
+	"github.com/steady/steady/internal/httpx"
 	"github.com/steady/steady/outbox/driver"
 )
 
@@ -39,7 +40,9 @@ func (c Config) retry() steady.Retry {
 				return v
 			}
 		}
-		if isUnknownHost(err) {
+		// This ends a call, but is worth a later attempt here: some resolvers say it of
+		// every name while the network is away.
+		if httpx.NoSuchHost(err) {
 			return steady.VerdictRetry
 		}
 		return steady.VerdictDefault
@@ -107,7 +110,7 @@ func (o *Outbox) judgeFailure(a *attempt) {
 	backoff := max(wait-hint, 0)
 	if hint = min(hint, maxHint); hint >= shortestRest && a.resp != nil {
 		a.rest = rest{length: min(hint, maxPause), reason: "the server has asked for a pause", asked: true}
-	} else if isUnknownHost(a.err) && !a.redirected {
+	} else if httpx.NoSuchHost(a.err) && !a.redirected {
 		a.rest = rest{length: time.Second, reason: e.Reason} // no breaker counts it
 	}
 	left := time.Duration(math.MaxInt64)

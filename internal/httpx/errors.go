@@ -142,12 +142,16 @@ func refusedByCallback(handshake, err error) bool {
 		!errors.Is(handshake, io.EOF) && !errors.Is(handshake, io.ErrClosedPipe) && !errors.Is(handshake, context.Canceled)
 }
 
+// DialFailed reports whether err came from dialling the origin or its proxy.
+func DialFailed(err error) bool {
+	var op *net.OpError
+	return errors.As(err, &op) && (op.Op == "dial" || op.Op == "proxyconnect")
+}
+
 // Unconnected reports whether err came from setting up a connection. That is no
 // proof that nothing was sent: it may have been the connection for a replay.
 func Unconnected(err error) bool {
-	var op *net.OpError
-	return errors.As(err, &op) && (op.Op == "dial" || op.Op == "proxyconnect") ||
-		errors.As(err, new(*tls.CertificateVerificationError))
+	return DialFailed(err) || errors.As(err, new(*tls.CertificateVerificationError))
 }
 
 // Unprocessed reports whether net/http would have sent the request again, had it had

@@ -167,7 +167,7 @@ func (c *Codec) splitKey(h http.Header) (rest http.Header, key string, err error
 }
 
 func (c *Codec) readBody(req *http.Request) (body []byte, err error) {
-	hasBody := req.Body != nil && req.Body != http.NoBody
+	hasBody := httpx.HasBody(req)
 	if hasBody && req.ContentLength <= c.maxBody {
 		body, err = c.readAll(req.Body, req.ContentLength)
 		// A request that was sent or enqueued before has used up its Body.
