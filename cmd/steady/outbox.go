@@ -125,6 +125,14 @@ func (cmd *outboxList) Run(ctx context.Context, c *console) error {
 }
 
 func printEntries(c *console, entries []entry, first bool) error {
+	if c.json {
+		for _, e := range entries {
+			if err := writeJSON(c.out, e); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
 	var rows [][]string
 	if first && len(entries) > 0 {
 		rows = append(rows, []string{"ID", "STATUS", "ATTEMPTS", "STORED", "LABEL", "REQUEST", "REASON"})
@@ -132,15 +140,7 @@ func printEntries(c *console, entries []entry, first bool) error {
 	for _, e := range entries {
 		rows = append(rows, []string{e.ID, e.Status, strconv.Itoa(e.Attempts), timestamp(e.CreatedAt), cmp.Or(e.Label, "-"), e.request(), cmp.Or(e.Reason, "-")})
 	}
-	if !c.json {
-		return c.table(rows)
-	}
-	for _, e := range entries {
-		if err := writeJSON(c.out, e); err != nil {
-			return err
-		}
-	}
-	return nil
+	return c.table(rows)
 }
 
 type outboxShow struct {
